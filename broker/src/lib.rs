@@ -1,0 +1,5 @@
+//! The Halfmoon broker.
+
+mod settings;
+
+pub use settings::{Policy, Settings};

@@ -1,0 +1,88 @@
+//! What a broker is told at start-up, after flags, environment and file have been merged.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use halfmoon_protocol::Name;
+use serde::{Deserialize, Serialize};
+
+/// Everything that configures a broker. The default needs nothing else and is safe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    /// The address that every port listens on.
+    pub listen: IpAddr,
+    /// Permits a `listen` address other than loopback, although anyone can then do anything.
+    pub allow_anonymous: bool,
+    /// For each port, 0 takes any free one.
+    pub namesrv_port: u16,
+    pub broker_port: u16,
+    pub http_port: u16,
+    /// The host that routes name. By default it is the address that the client reached.
+    pub advertised_host: Option<String>,
+    /// The port that routes name. By default it is `broker_port`.
+    pub advertised_port: Option<u16>,
+    pub broker_name: Name,
+    pub cluster_name: Name,
+    /// Whether a send creates its topic.
+    pub auto_create_topics: bool,
+    /// Apache name servers to register with, as `HOST:PORT`.
+    pub name_servers: Vec<String>,
+    pub policy: Policy,
+}
+
+/// The settings that rules use. They reach the rules in a command, like everything else.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// The time from a half to its first check.
+    pub first_check: Duration,
+    /// The time between checks.
+    pub check_interval: Duration,
+    /// The checks after which a transaction is parked.
+    pub max_checks: u32,
+    /// The delay of each level, from level 1. Redelivery n waits for level n + 2.
+    pub delay_levels: Vec<Duration>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            data_dir: "halfmoon-data".into(),
+            listen: Ipv4Addr::LOCALHOST.into(),
+            allow_anonymous: false,
+            namesrv_port: 9876,
+            broker_port: 10911,
+            http_port: 9877,
+            advertised_host: None,
+            advertised_port: None,
+            broker_name: "broker-a".into(),
+            cluster_name: "DefaultCluster".into(),
+            auto_create_topics: true,
+            name_servers: Vec::new(),
+            policy: Policy::default(),
+        }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let seconds = [1, 5, 10, 30];
+        let minutes = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 30, 60, 120];
+        let levels = seconds.into_iter().chain(minutes.map(|minutes| minutes * 60));
+        Self {
+            first_check: Duration::from_secs(6),
+            check_interval: Duration::from_secs(30),
+            max_checks: 15,
+            delay_levels: levels.map(Duration::from_secs).collect(),
+        }
+    }
+}
+
+impl Policy {
+    /// The delay of `level`, counted from 1. Levels past the last mean the last.
+    pub fn delay(&self, level: u32) -> Duration {
+        let reached = self.delay_levels.iter().take(level as usize);
+        reached.last().copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,26 @@
+//! The sizes past which input is refused.
+
+/// A whole frame. Java clients drop the connection on anything larger.
+pub const FRAME_BYTES: usize = 16 << 20;
+
+/// A message body as sent, or a whole batch.
+pub const BODY_BYTES: usize = 4 << 20;
+
+/// A message's properties as sent. A delivered record has room for 32,767 bytes; the difference is
+/// left for the properties that the broker adds.
+pub const PROPERTIES_BYTES: usize = 32_000;
+
+/// A topic's name. Clients read its length as a signed byte.
+pub const TOPIC_NAME_BYTES: usize = 127;
+
+/// A consumer group's name, so that `%RETRY%` and the name still make a topic's name.
+pub const CONSUMER_GROUP_NAME_BYTES: usize = 120;
+
+/// A producer group's name.
+pub const PRODUCER_GROUP_NAME_BYTES: usize = 255;
+
+/// A client's id.
+pub const CLIENT_ID_BYTES: usize = 512;
+
+/// The queues of one topic.
+pub const QUEUES_PER_TOPIC: u16 = 1024;
