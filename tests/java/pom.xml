@@ -14,6 +14,7 @@
 
   <modules>
     <module>support</module>
+    <module>flash-sale</module>
   </modules>
 
   <properties>
