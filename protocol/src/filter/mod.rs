@@ -1,5 +1,11 @@
 //! Which messages a subscription wants.
 
+mod sql;
+
+use std::sync::Arc;
+
+pub use sql::{NESTING_LIMIT, Sql};
+
 use crate::{Name, Properties, properties};
 
 /// The longest expression that is accepted.
@@ -12,6 +18,8 @@ pub enum Filter {
     All,
     /// Messages with one of these tags, which are sorted by their [`TagHash`].
     Tags(Vec<(TagHash, Name)>),
+    /// Messages whose properties meet a SQL92 condition.
+    Sql(Arc<Sql>),
 }
 
 /// An expression that cannot be used.
@@ -34,7 +42,7 @@ impl TagHash {
 }
 
 impl Filter {
-    /// Parses `expression` in the `language` that the wire names: `TAG`, which is also the default.
+    /// Parses `expression` in the `language` that the wire names: `SQL92`, or by default `TAG`.
     pub fn parse(language: Option<&str>, expression: &str) -> Result<Self, FilterError> {
         if expression.len() > EXPRESSION_BYTES {
             return Err(FilterError(format!(
@@ -44,7 +52,10 @@ impl Filter {
         }
         match language {
             None | Some("" | "TAG") => Ok(Self::tags(expression)),
-            Some(other) => Err(FilterError(format!("{other:.40?} is no filter type; use TAG"))),
+            Some("SQL92") => Ok(Self::Sql(Sql::parse(expression)?.into())),
+            Some(other) => {
+                Err(FilterError(format!("{} is no filter type; use TAG or SQL92", quote(other))))
+            }
         }
     }
 
@@ -59,7 +70,7 @@ impl Filter {
     /// False only if no message with this tag can match.
     pub fn may_match(&self, tag: TagHash) -> bool {
         match self {
-            Self::All => true,
+            Self::All | Self::Sql(_) => true,
             Self::Tags(tags) => tags.binary_search_by_key(&tag, |(hash, _)| *hash).is_ok(),
         }
     }
@@ -72,8 +83,14 @@ impl Filter {
                 let wanted = (TagHash::of(Some(tag)), tag);
                 tags.binary_search_by_key(&wanted, |(hash, name)| (*hash, name.as_str())).is_ok()
             }),
+            Self::Sql(sql) => sql.matches(properties),
         }
     }
+}
+
+/// The start of a user's text, fit to put in an error.
+fn quote(text: &str) -> String {
+    format!("{:?}", text.chars().take(24).collect::<String>())
 }
 
 #[cfg(test)]
