@@ -186,3 +186,17 @@ proptest! {
         prop_assert!(!matches!(Frame::decode(&mut input), Ok(None)));
     }
 }
+
+#[test]
+fn an_offset_table_survives_the_round_trip() {
+    use halfmoon_protocol::remoting::bodies::{BrokerQueue, offset_table_json, parse_offset_table};
+    use halfmoon_protocol::{QueueId, QueueOffset};
+
+    let queue = |id| BrokerQueue { topic: "t".into(), broker: "b}:{".into(), queue: QueueId(id) };
+    for count in 0..3 {
+        let offsets: Vec<_> = (0..count).map(|id| (queue(id), QueueOffset(id.into()))).collect();
+        let json = offset_table_json(&offsets.iter().cloned().collect());
+        assert_eq!(parse_offset_table(json.as_bytes()), Some(offsets));
+        assert_eq!(parse_offset_table(&json.as_bytes()[..json.len() - 1]), None);
+    }
+}

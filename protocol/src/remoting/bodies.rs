@@ -269,3 +269,23 @@ pub fn queue_keyed_json<'a, Value: Serialize + 'a>(
 pub fn offset_table_json(offsets: &BTreeMap<BrokerQueue, QueueOffset>) -> String {
     format!(r#"{{"offsetTable":{}}}"#, queue_keyed_json(offsets))
 }
+
+/// Reads what [`offset_table_json`] writes.
+pub fn parse_offset_table(json: &[u8]) -> Option<Vec<(BrokerQueue, QueueOffset)>> {
+    let mut rest = json.strip_prefix(br#"{"offsetTable":{"#)?;
+    let mut offsets = Vec::new();
+    while rest != b"}}" {
+        let queue = take_json(&mut rest)?;
+        rest = rest.strip_prefix(b":")?;
+        offsets.push((queue, take_json(&mut rest)?));
+        rest = rest.strip_prefix(b",").unwrap_or(rest);
+    }
+    Some(offsets)
+}
+
+fn take_json<Value: serde::de::DeserializeOwned>(input: &mut &[u8]) -> Option<Value> {
+    let mut values = serde_json::Deserializer::from_slice(input).into_iter();
+    let value = values.next()?.ok()?;
+    *input = &input[values.byte_offset()..];
+    Some(value)
+}
