@@ -132,8 +132,10 @@ pub enum SendError {
     /// The message breaks a rule. Nothing was sent.
     #[error(transparent)]
     Invalid(#[from] InvalidMessage),
-    /// The topic does not exist, and the brokers do not create topics on first use.
-    #[error("the topic {0} does not exist; create it, or let the broker create topics")]
+    /// No broker that is up has the topic, or would create it on first use.
+    #[error(
+        "no running broker has the topic {0} or will create it; create it, or start its broker"
+    )]
     NoSuchTopic(Name),
     /// The topic exists, but none of its queues takes messages.
     #[error("the topic {0} has no writable queue; check its permissions and its brokers")]
@@ -176,7 +178,8 @@ pub enum JoinError {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum VerdictError {
-    /// The broker has recorded the opposite verdict, or knows no such transaction.
+    /// The broker has recorded the opposite verdict, or knows no such transaction. Apache RocketMQ
+    /// also rejects one that comes after [`first_check_after`](crate::Message::first_check_after).
     #[error("the broker rejected the verdict: {0}")]
     Rejected(String),
     /// The broker did not confirm it. If it never arrived, the broker will ask the group's check.

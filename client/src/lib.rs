@@ -30,6 +30,11 @@
 
 #![warn(missing_docs)]
 
+/// Has the manual's examples compiled with the other documentation tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-client.md")]
+struct Manual;
+
 mod client;
 mod consumer;
 mod error;

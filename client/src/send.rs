@@ -155,20 +155,20 @@ impl Outgoing {
         let mut doubts_route = true;
         loop {
             let error = match self.attempt(cluster, &mut last).await {
-                Err(SendError::Request(error)) => error,
-                outcome => return outcome,
+                Ok(stored) => return Ok(stored),
+                Err(error) => error,
             };
             if is_about_the_route(&error) && std::mem::take(&mut doubts_route) {
                 cluster.forget(&self.header.topic);
                 last = None;
                 continue;
             }
-            if !error.is_transient() {
-                return Err(error.into());
+            if !may_pass(&error) {
+                return Err(error);
             }
             cluster.groups.trouble.notify_one();
             if !backoff.pause_within(cluster.options.retry_for).await {
-                return Err(error.into());
+                return Err(error);
             }
         }
     }
@@ -205,12 +205,19 @@ impl Outgoing {
 }
 
 /// Whether the topic may have been deleted, shrunk or closed since its route was fetched.
-fn is_about_the_route(error: &RequestError) -> bool {
+fn is_about_the_route(error: &SendError) -> bool {
     use response::{INVALID_PARAMETER, NO_PERMISSION, TOPIC_NOT_FOUND};
-    matches!(
-        error,
-        RequestError::Refused { code: TOPIC_NOT_FOUND | NO_PERMISSION | INVALID_PARAMETER, .. }
-    )
+    let SendError::Request(RequestError::Refused { code, .. }) = error else { return false };
+    matches!(*code, TOPIC_NOT_FOUND | NO_PERMISSION | INVALID_PARAMETER)
+}
+
+fn may_pass(error: &SendError) -> bool {
+    match error {
+        SendError::Request(error) => error.is_transient(),
+        // As during a failover, or while an operator drains a broker.
+        SendError::NotWritable(_) => true,
+        _ => false,
+    }
 }
 
 /// A send's acknowledgement.

@@ -59,7 +59,7 @@ impl Reader {
     ) -> Result<(), RequestError> {
         let mut moved_to = None;
         loop {
-            let (locked_at, stored) = tokio::select! {
+            let (locked_at, mut stored) = tokio::select! {
                 claim = self.claim() => claim,
                 order = orders.recv() => {
                     moved_to = order;
@@ -79,7 +79,7 @@ impl Reader {
                 () = &mut locking => Ending::LockLost,
                 order = orders.recv() => order.map_or(Ending::Stopped, Ending::Moved),
                 offset = self.pull_into(&lease) => Ending::Moved(offset),
-                never = self.keep_committing(&lease, stored) => match never {},
+                never = self.keep_committing(&lease, &mut stored) => match never {},
                 never = &mut settling => match never {},
             };
             lease.end();
@@ -90,7 +90,10 @@ impl Reader {
                 never = settling => match never {},
             };
             match ending {
-                Ending::Stopped => return self.hand_over(lease.committable(), is_idle).await,
+                Ending::Stopped => {
+                    let news = Some(lease.committable()).filter(|&offset| stored != Some(offset));
+                    return self.hand_over(news, is_idle).await;
+                }
                 Ending::Moved(offset) => moved_to = Some(offset),
                 Ending::LockLost => tracing::warn!(queue = ?self.name, "lost a queue's lock"),
             }
@@ -119,8 +122,15 @@ impl Reader {
         }
     }
 
-    async fn hand_over(&self, offset: QueueOffset, is_idle: bool) -> Result<(), RequestError> {
-        let committed = self.cluster.retrying(|| self.commit(offset)).await;
+    async fn hand_over(
+        &self,
+        offset: Option<QueueOffset>,
+        is_idle: bool,
+    ) -> Result<(), RequestError> {
+        let committed = match offset {
+            Some(offset) => self.cluster.retrying(|| self.commit(offset)).await,
+            None => Ok(()),
+        };
         // While a message is still in work, the next owner must wait for the lock to lapse.
         if is_idle {
             self.unlock().await;
@@ -188,12 +198,12 @@ impl Reader {
     }
 
     /// The first commit is made at once, so that a member which takes over starts no later.
-    async fn keep_committing(&self, lease: &Lease, mut stored: Option<QueueOffset>) -> Infallible {
+    async fn keep_committing(&self, lease: &Lease, stored: &mut Option<QueueOffset>) -> Infallible {
         loop {
             let offset = lease.committable();
-            if stored != Some(offset) {
+            if *stored != Some(offset) {
                 match self.commit(offset).await {
-                    Ok(()) => stored = Some(offset),
+                    Ok(()) => *stored = Some(offset),
                     Err(error) => tracing::debug!(queue = ?self.name, %error, "a commit failed"),
                 }
             }

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use halfmoon_protocol::Name;
 use halfmoon_protocol::remoting::codes::response;
@@ -199,7 +199,7 @@ impl Connection {
                 Err(error) => return error,
             }
             while let Some(frame) = Frame::decode(&mut input).transpose() {
-                match (frame, groups) {
+                match (frame.map(detach_small_body), groups) {
                     (Err(error), _) => return io::Error::new(io::ErrorKind::InvalidData, error),
                     (Ok(frame), _) if frame.kind == Kind::Response => self.answer(frame),
                     (Ok(frame), Some(groups)) => groups.on_request(self, frame),
@@ -258,6 +258,14 @@ impl Connection {
             }
         }
     }
+}
+
+/// A body is a slice of the read buffer, and a small one that waits for long would pin all of it.
+fn detach_small_body(mut frame: Frame) -> Frame {
+    if frame.body.len() < READ_BYTES / 8 {
+        frame.body = Bytes::copy_from_slice(&frame.body);
+    }
+    frame
 }
 
 /// A response, and who gave it.
