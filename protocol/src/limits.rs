@@ -22,5 +22,14 @@ pub const PRODUCER_GROUP_NAME_BYTES: usize = 255;
 /// A client's id.
 pub const CLIENT_ID_BYTES: usize = 512;
 
+/// The topics of one broker. Groups' retry and dead-letter topics are made even past it.
+pub const TOPICS: usize = 100_000;
+
+/// The consumer groups of one broker.
+pub const GROUPS: usize = 20_000;
+
+/// How far ahead a message can be scheduled.
+pub const SCHEDULE_AHEAD: std::time::Duration = std::time::Duration::from_secs(366 * 24 * 3600);
+
 /// The queues of one topic.
 pub const QUEUES_PER_TOPIC: u16 = 1024;

@@ -88,10 +88,21 @@ impl Properties {
     /// Gives `name` this value. Both must be text that properties [can hold](Self::can_hold).
     pub fn set(&mut self, name: &str, value: &str) {
         self.remove(name);
+        self.end_last_value();
+        self.0.extend([name, "\u{1}", value, "\u{2}"]);
+    }
+
+    /// Adds all of `later`, whose values win.
+    pub fn append(&mut self, later: &Self) {
+        self.0.reserve(later.0.len() + 1);
+        self.end_last_value();
+        self.0.push_str(&later.0);
+    }
+
+    fn end_last_value(&mut self) {
         if self.0.as_bytes().last().is_some_and(|&last| last != VALUE_END) {
             self.0.push(VALUE_END.into());
         }
-        self.0.extend([name, "\u{1}", value, "\u{2}"]);
     }
 
     /// Gives `name` this value unless it has one.

@@ -1,1 +1,40 @@
+//! Halfmoon's storage: typed reads and writes over RocksDB.
+//!
+//! [`open`] gives the one [`Writer`] and any number of [`Store`] handles. What the writer is given
+//! becomes durable, and visible through a `Store`, all at once in [`Writer::commit`]. The bytes on
+//! disk are defined in [`format`] and nowhere else. No broker rule lives here.
 
+mod catalog;
+mod db;
+pub mod format;
+mod index;
+mod open;
+mod reader;
+mod recent;
+mod store;
+mod writer;
+
+pub use catalog::{Catalog, Registry};
+pub use format::history::{Event, Happening, Source};
+pub use format::keys::{GroupId, Queue, TopicId};
+pub use format::log::{Content, Half, Original, Record};
+pub use format::queues::QueueEntry;
+pub use format::tables;
+pub use open::{OpenError, open};
+pub use reader::Reader;
+pub use store::Store;
+pub use writer::Writer;
+
+/// A read or write that failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the disk failed: {0}")]
+    Disk(#[from] rocksdb::Error),
+    #[error("the store is damaged: {0} cannot be read")]
+    Damaged(&'static str),
+    /// Only from [`Store::memory_reader`]: repeat the read where blocking is allowed.
+    #[error("the data is on disk only")]
+    NotInMemory,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,121 @@
+//! RocksDB itself: its options, each with its reason, and access by column family.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType,
+    DBRawIterator, DBRecoveryMode, LogLevel, Options, ReadOptions,
+};
+
+use crate::Result;
+use crate::format::Family;
+use crate::format::log::CHUNK_BYTES;
+
+const MIB: usize = 1 << 20;
+
+pub(crate) struct Db {
+    pub rocks: DB,
+}
+
+impl Db {
+    pub fn open(path: &Path) -> Result<Self> {
+        let cache = Cache::new_lru_cache(16 * MIB);
+        let families = Family::ALL.map(|family| {
+            ColumnFamilyDescriptor::new(family.name(), family_options(family, &cache))
+        });
+        Ok(Self { rocks: DB::open_cf_descriptors(&database_options(), path, families)? })
+    }
+
+    pub fn family(&self, family: Family) -> &ColumnFamily {
+        self.rocks.cf_handle(family.name()).expect("every family is opened")
+    }
+
+    /// An iterator that stands nowhere yet.
+    pub fn cursor(&self, family: Family) -> DBRawIterator<'_> {
+        self.rocks.raw_iterator_cf(self.family(family))
+    }
+
+    /// Reads each key and value in `range` with `read`, in order.
+    pub fn scan<Item, Read>(
+        &self,
+        family: Family,
+        range: RangeInclusive<Vec<u8>>,
+        mut read: Read,
+    ) -> impl Iterator<Item = Result<Item>> + use<'_, Item, Read>
+    where
+        Read: FnMut(&[u8], &[u8]) -> Result<Item>,
+    {
+        let (first, mut end) = range.into_inner();
+        end.push(0);
+        // Without the bound RocksDB would step over every deleted key that follows the range.
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(end);
+        let mut cursor = self.rocks.raw_iterator_cf_opt(self.family(family), options);
+        let mut first = Some(first);
+        let mut ended = false;
+        std::iter::from_fn(move || {
+            match first.take() {
+                Some(first) => cursor.seek(first),
+                None if ended => return None,
+                None => cursor.next(),
+            }
+            ended = !cursor.valid();
+            match cursor.item() {
+                Some((key, value)) => Some(read(key, value)),
+                None => cursor.status().err().map(|error| Err(error.into())),
+            }
+        })
+    }
+}
+
+fn database_options() -> Options {
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.create_missing_column_families(true);
+    // The default drops everything after a corrupt record and opens as if all were well. This
+    // forgives only a torn last write, which was never acknowledged.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    options.set_track_and_verify_wals_in_manifest(true);
+    // Bounds what is replayed after a crash.
+    options.set_max_total_wal_size(256 * MIB as u64);
+    // One thread does nearly all the writing, so coordinating several is wasted work.
+    options.set_allow_concurrent_memtable_write(false);
+    options.set_enable_write_thread_adaptive_yield(false);
+    // Spreads a flush's writes out, so that no sync of the write-ahead log queues behind all of it.
+    options.set_bytes_per_sync(MIB as u64);
+    // Opening every file at start would make a large store slow to open and take descriptors from
+    // connections.
+    options.set_max_open_files(512);
+    options.set_skip_stats_update_on_db_open(true);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(4);
+    options.set_stats_dump_period_sec(0);
+    options
+}
+
+fn family_options(family: Family, cache: &Cache) -> Options {
+    let mut options = Options::default();
+    let mut blocks = BlockBasedOptions::default();
+    blocks.set_block_cache(cache);
+    // Bodies are compressed by producers or not worth it, and the rest is small.
+    options.set_compression_type(DBCompressionType::None);
+    options.set_write_buffer_size(8 * MIB);
+    match family {
+        Family::Log => {
+            options.set_write_buffer_size(32 * MIB);
+            // Lets writing go on through a flush that the disk is slow to take.
+            options.set_max_write_buffer_number(3);
+            blocks.set_block_size(CHUNK_BYTES);
+        }
+        Family::Tables => {
+            // Most look-ups are for keys that are absent: a dead letter, an earlier attempt.
+            blocks.set_bloom_filter(10.0, false);
+            // Timers and deadlines are put and then deleted, and their tombstones slow every seek.
+            options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
+        }
+        Family::Queues | Family::History | Family::Index => {}
+    }
+    options.set_block_based_table_factory(&blocks);
+    options
+}

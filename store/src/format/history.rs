@@ -1,0 +1,90 @@
+//! History: what has happened to each record since it was stored.
+//!
+//! It is only appended to, and is the one lasting account of a transaction's verdict. Records that
+//! are stored together mostly meet their fate together, so a batch files its events by bucket of
+//! neighbouring positions, one key for each.
+
+use halfmoon_protocol::{Name, Position, QueueId, QueueOffset, Timestamp, Verdict};
+use serde::{Deserialize, Serialize};
+
+use super::keys::GroupId;
+use super::tables::DeadReason;
+use super::{append_value, take_value};
+use crate::Result;
+
+const BUCKET_POSITIONS: u64 = 64;
+
+/// A bucket, and the number of the batch that wrote the value.
+pub(crate) type BucketKey = (u64, u64);
+
+/// One line of a record's history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: Timestamp,
+    pub what: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Happening {
+    /// The record entered its queue.
+    Published { queue: QueueId, offset: QueueOffset },
+    /// Its topic had been deleted by the time it was to be published.
+    Dropped,
+    /// Its producer withdrew it before it was due.
+    Recalled,
+    /// The half was sent again, and the two were treated as one.
+    Resent,
+    /// A producer was asked for the verdict.
+    Checked { client: Name },
+    /// That producer had gone before the question reached it, so the check does not count.
+    CheckWithdrawn,
+    /// A producer did not know the verdict.
+    Unknown { source: Source, by: Name },
+    /// The checks ran out.
+    Parked,
+    /// The verdict that holds from here on.
+    Decided { verdict: Verdict, source: Source, by: Name },
+    /// A verdict that contradicts the one that holds.
+    Contradicted { verdict: Verdict, source: Source, by: Name },
+    /// A group failed on the message, and will get it again as the record at `retry`.
+    Retried { group: GroupId, retry: Position },
+    /// It became a group's dead letter, as the record at `letter`.
+    Died { group: GroupId, letter: Position, reason: DeadReason },
+    /// That dead letter was returned to the group, as the record at `replay`.
+    Replayed { group: GroupId, replay: Position },
+}
+
+/// In what role a verdict was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// By the sender, after its local transaction.
+    Sender,
+    /// By a producer that was asked.
+    Check,
+    /// By a person.
+    Operator,
+}
+
+pub(crate) fn bucket_of(position: Position) -> u64 {
+    position.0 / BUCKET_POSITIONS
+}
+
+fn slot_of(position: Position) -> u8 {
+    (position.0 % BUCKET_POSITIONS) as u8
+}
+
+/// Adds an event to the value of `position`'s bucket.
+pub(crate) fn append(position: Position, event: &Event, value: &mut Vec<u8>) {
+    append_value(&(slot_of(position), event), value);
+}
+
+/// Picks `position`'s events out of a value of its bucket.
+pub(crate) fn collect(position: Position, mut value: &[u8], events: &mut Vec<Event>) -> Result<()> {
+    while !value.is_empty() {
+        let (slot, event): (u8, Event) = take_value(&mut value, "a record's history")?;
+        if slot == slot_of(position) {
+            events.push(event);
+        }
+    }
+    Ok(())
+}

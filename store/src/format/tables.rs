@@ -1,0 +1,256 @@
+//! The tables: all state that is changed in place. They share one column family, in which each has
+//! a prefix that is never reused.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use halfmoon_protocol::filter::TagHash;
+use halfmoon_protocol::{Name, Position, QueueId, QueueOffset, Timestamp, Verdict};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::keys::{Bounded, GroupId, Key, Queue, TopicId};
+use super::take_value;
+use crate::Result;
+
+/// A sorted map on disk.
+pub trait Table {
+    const PREFIX: u8;
+    const NAME: &str;
+    type Key: Key;
+    type Value: Serialize + DeserializeOwned;
+}
+
+/// An entry of a table.
+pub type Row<T> = (<T as Table>::Key, <T as Table>::Value);
+
+macro_rules! tables {
+    ($($(#[$doc:meta])* $prefix:literal $table:ident: $key:ty => $value:ty;)*) => {$(
+        $(#[$doc])*
+        pub struct $table;
+
+        impl Table for $table {
+            const PREFIX: u8 = $prefix;
+            const NAME: &str = concat!("the table ", stringify!($table));
+            type Key = $key;
+            type Value = $value;
+        }
+    )*};
+}
+
+tables! {
+    /// The writer's counters.
+    1 Counters: () => Head;
+    2 Topics: TopicId => Topic;
+    3 Groups: GroupId => Group;
+    /// The next offset that a group will consume.
+    4 Offsets: (GroupId, Queue) => QueueOffset;
+    /// Halves without a verdict, except the young ones from [`Head::young_from`] on.
+    5 OpenTransactions: Position => OpenTransaction;
+    /// When each open transaction is next checked, by producer group, so that a group which is
+    /// offline costs nothing however much it has open.
+    6 CheckDeadlines: (Name, (Timestamp, Position)) => ();
+    /// Transactions with contradicting verdicts that no operator has dealt with.
+    7 Conflicts: Position => Conflict;
+    /// What happens by itself at a time.
+    8 Timers: (Timestamp, Position) => Timer;
+    /// For a message that a group has failed on, by its first position, the latest redelivery.
+    9 Attempts: (Position, GroupId) => Position;
+    /// Open dead letters, by their message's first position.
+    10 DeadLetters: (GroupId, Position) => DeadLetter;
+    /// Who consumes a queue in order.
+    11 Locks: (GroupId, Queue) => Lock;
+    /// The finished segments of the look-up index, by first position.
+    12 IndexSegments: Position => IndexSegment;
+}
+
+/// The tables whose keys start with a group's id, and whose rows go when the group does.
+pub(crate) const KEYED_BY_GROUP: [u8; 3] = [Offsets::PREFIX, DeadLetters::PREFIX, Locks::PREFIX];
+
+/// Every key of a table.
+pub fn all<K: Bounded>() -> RangeInclusive<K> {
+    K::FIRST..=K::LAST
+}
+
+/// Every key that starts with `head`.
+pub fn under<Head: Clone, Tail: Bounded>(head: Head) -> RangeInclusive<(Head, Tail)> {
+    (head.clone(), Tail::FIRST)..=(head, Tail::LAST)
+}
+
+pub(crate) fn encode_key<T: Table>(key: &T::Key) -> Vec<u8> {
+    let mut bytes = T::PREFIX.encode();
+    key.write(&mut bytes);
+    bytes
+}
+
+pub(crate) fn decode_value<T: Table>(mut value: &[u8]) -> Result<T::Value> {
+    take_value(&mut value, T::NAME)
+}
+
+pub(crate) fn decode_row<T: Table>(key: &[u8], value: &[u8]) -> Result<Row<T>> {
+    let (_prefix, key) = <(u8, T::Key)>::decode(key)?;
+    Ok((key, decode_value::<T>(value)?))
+}
+
+/// Written with every batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub next_position: Position,
+    pub next_batch: u64,
+    /// The next number for a topic or a group.
+    pub next_id: u32,
+    /// Before this position, every half without a verdict is in [`OpenTransactions`].
+    pub young_from: Position,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Name,
+    pub config: TopicConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicConfig {
+    /// The queues that routes offer to consumers.
+    pub read_queues: u16,
+    /// The queues that routes offer to producers.
+    pub write_queues: u16,
+    pub readable: bool,
+    pub writable: bool,
+    /// RocketMQ's `message.type` attribute, for tools that show it.
+    pub message_type: Option<Name>,
+}
+
+impl TopicConfig {
+    /// A topic that can be read and written through all of its queues.
+    pub fn with_queues(queues: u16) -> Self {
+        let (read_queues, write_queues) = (queues, queues);
+        Self { read_queues, write_queues, readable: true, writable: true, message_type: None }
+    }
+
+    /// How many queues there are.
+    pub fn queues(&self) -> u16 {
+        self.read_queues.max(self.write_queues)
+    }
+}
+
+impl Topic {
+    /// The queue `id`, if the topic has it.
+    pub fn queue(&self, id: QueueId) -> Option<Queue> {
+        (id.0 < self.config.queues()).then_some(Queue { topic: self.id, id })
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = Queue> + use<> {
+        let topic = self.id;
+        (0..self.config.queues()).map(move |id| Queue { topic, id: QueueId(id) })
+    }
+}
+
+/// A consumer group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub id: GroupId,
+    pub name: Name,
+    /// How its members last said that they consume, if any has.
+    pub mode: Option<GroupMode>,
+    pub config: GroupConfig,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GroupMode {
+    /// The members divide the queues, and read the group's retry topic too.
+    WithRetries,
+    /// The members divide the queues, and read only the topics that they name.
+    WithoutRetries,
+    /// Each member reads everything, and drops what it fails on.
+    Broadcast,
+}
+
+/// What an operator has set for a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupConfig {
+    /// Redeliveries before a dead letter. It overrides the members' own limit.
+    pub max_redeliveries: Option<u32>,
+    /// The wait before each redelivery, of which the last repeats. Empty means the broker's ladder.
+    pub retry_ladder: Vec<Duration>,
+    /// Refuses the group's pulls.
+    pub paused: bool,
+}
+
+/// Enough of a half to check and settle it without reading its record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OpenTransaction {
+    pub group: Name,
+    /// A hash of the group and the message id, which a verdict must match.
+    pub identity: u64,
+    /// A hash of all that a resend would share with this half.
+    pub fingerprint: u64,
+    pub stored_at: Timestamp,
+    pub queue: Queue,
+    pub tag: TagHash,
+    pub due: Option<Timestamp>,
+    /// The checks that count so far.
+    pub checks: u32,
+    /// Who was asked and has not answered, once for each such check.
+    pub silent: Vec<Name>,
+    pub next: NextStep,
+}
+
+/// What becomes of an open transaction if no verdict arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NextStep {
+    Check(Timestamp),
+    Park(Timestamp),
+    /// Nothing, for it is parked.
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conflict {
+    /// The verdict that was acted on.
+    pub holds: Verdict,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Timer {
+    /// Publish the record.
+    Publish { queue: Queue, tag: TagHash },
+    /// Park the transaction.
+    Park,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    /// Its record in the group's dead-letter topic.
+    pub letter: Position,
+    pub died_at: Timestamp,
+    /// How often the group was given the message.
+    pub deliveries: u32,
+    pub reason: DeadReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeadReason {
+    /// Every redelivery failed.
+    RetriesExhausted,
+    /// A consumer asked for no more redeliveries.
+    GivenUp,
+    /// The member that pulled it did not subscribe to it, but another member did.
+    MixedSubscriptions,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lock {
+    pub client: Name,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexSegment {
+    /// The position after its last.
+    pub end: Position,
+    /// When the earliest of its records was stored.
+    pub earliest: Timestamp,
+}

@@ -1,0 +1,123 @@
+//! Look-up by id and key. The index follows the log behind the writer and costs it nothing.
+//!
+//! The segment that is being filled lives in memory only, and is rebuilt from the log after a
+//! restart. A look-up first catches up, so it finds every message that has been acknowledged.
+
+use halfmoon_protocol::{Position, Timestamp};
+use rocksdb::WriteBatch;
+
+use crate::format::index::{Entry, SEGMENT_SPAN, ShardKey};
+use crate::format::keys::Key;
+use crate::format::tables::{self, IndexSegment, IndexSegments};
+use crate::format::{Family, encode_value};
+use crate::{Content, Original, Result, Store};
+
+/// More entries in a segment make look-ups faster, at 8 bytes of memory each.
+const SEGMENT_ENTRIES: usize = 1 << 18;
+/// Bounds how much of the log is read again after a restart.
+const SEGMENT_LOG_BYTES: usize = 256 << 20;
+
+/// The segment that is being filled.
+#[derive(Default)]
+pub(crate) struct Index {
+    first: Position,
+    /// The position that is indexed next.
+    end: Position,
+    earliest: Timestamp,
+    entries: Vec<Entry>,
+    log_bytes: usize,
+}
+
+impl Index {
+    fn is_full_before(&self, position: Position) -> bool {
+        self.entries.len() >= SEGMENT_ENTRIES
+            || self.log_bytes >= SEGMENT_LOG_BYTES
+            || position.0 - self.first.0 >= SEGMENT_SPAN
+    }
+}
+
+impl Store {
+    pub(crate) fn load_index(&self) -> Result<()> {
+        let newest = self.scan_backwards::<IndexSegments>(tables::all()).next().transpose()?;
+        self.0.index.lock().end = newest.map(|(_, segment)| segment.end).unwrap_or_default();
+        Ok(())
+    }
+
+    /// Indexes what the log has gained. Called a few times a second, it finds that in memory.
+    pub fn update_index(&self) -> Result<()> {
+        let mut index = self.0.index.lock();
+        for record in self.reader().records_from(index.end) {
+            let (position, record) = record?;
+            if !index.entries.is_empty() && index.is_full_before(position) {
+                self.write_segment(&mut index)?;
+            }
+            if index.entries.is_empty() {
+                (index.first, index.earliest, index.log_bytes) = (position, record.stored_at, 0);
+            }
+            if let Content::Original(Original { message, .. }) = &record.content {
+                let distance = position.0 - index.first.0;
+                let keys = message.id().into_iter().chain(message.keys());
+                index.entries.extend(keys.map(|key| Entry::new(key, distance)));
+                index.log_bytes += message.body.len();
+            }
+            index.earliest = index.earliest.min(record.stored_at);
+            index.end = position.next();
+        }
+        Ok(())
+    }
+
+    /// Needs no sync: a segment that a crash loses is rebuilt.
+    fn write_segment(&self, index: &mut Index) -> Result<()> {
+        index.entries.sort_unstable();
+        let mut batch = WriteBatch::default();
+        for shard in index.entries.chunk_by(|left, right| left.shard() == right.shard()) {
+            let key: ShardKey = (index.first, shard[0].shard());
+            let value: Vec<u8> = shard.iter().flat_map(|entry| entry.0.to_be_bytes()).collect();
+            batch.put_cf(self.0.db.family(Family::Index), key.encode(), value);
+        }
+        let segment = IndexSegment { end: index.end, earliest: index.earliest };
+        batch.put(tables::encode_key::<IndexSegments>(&index.first), encode_value(&segment));
+        self.0.db.rocks.write(batch)?;
+        index.entries.clear();
+        Ok(())
+    }
+
+    /// The positions of messages whose id or one of whose keys may be `key`, newest first. Hashes
+    /// collide, so the caller checks. Some messages stored after `until` are left out.
+    pub fn look_up(
+        &self,
+        key: &str,
+        until: Timestamp,
+    ) -> Result<impl Iterator<Item = Result<Position>>> {
+        self.update_index()?;
+        let wanted = Entry::new(key, 0);
+        let index = self.0.index.lock();
+        let in_memory = newest_first(index.entries.iter().copied(), wanted, index.first);
+        // The scan starts while the lock is held, so no segment is seen twice or not at all.
+        let on_disk = self.scan_backwards::<IndexSegments>(tables::all()).map(move |row| {
+            let (first, segment) = row?;
+            if segment.earliest > until {
+                return Ok(Vec::new());
+            }
+            let (db, key) = (&self.0.db, (first, wanted.shard()).encode());
+            let shard = db.rocks.get_pinned_cf(db.family(Family::Index), key)?;
+            let entries = shard.as_deref().unwrap_or_default().as_chunks().0.iter();
+            Ok(newest_first(entries.map(|bytes| Entry(u64::from_be_bytes(*bytes))), wanted, first))
+        });
+        Ok(std::iter::once(Ok(in_memory)).chain(on_disk).flat_map(|found| match found {
+            Ok(positions) => positions.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        }))
+    }
+}
+
+fn newest_first(
+    entries: impl DoubleEndedIterator<Item = Entry>,
+    wanted: Entry,
+    segment: Position,
+) -> Vec<Position> {
+    let matching = entries.rev().filter(|entry| entry.has_key_of(wanted));
+    let mut positions: Vec<_> = matching.map(|entry| entry.position(segment)).collect();
+    positions.dedup();
+    positions
+}

@@ -1,0 +1,80 @@
+//! Opening a data directory: its lock, its format version, and the state that is kept in memory.
+//!
+//! The directory holds `format`, a line of text that is also the lock, and RocksDB's files in `db`.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use halfmoon_protocol::{Position, Timestamp};
+
+use crate::db::Db;
+use crate::format::VERSION;
+use crate::format::tables::{Counters, Head};
+use crate::{Error, Store, Writer};
+
+const FORMAT_LINE: &str = "halfmoon disk format ";
+
+/// Why a data directory cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{dir} is locked by another process; stop that broker or pass a different --data-dir")]
+    Locked { dir: PathBuf },
+    #[error(
+        "{dir} uses disk format {found}, but this build reads up to {VERSION}; upgrade Halfmoon"
+    )]
+    FormatTooNew { dir: PathBuf, found: u32 },
+    #[error(
+        "{dir} holds data, but its `format` file does not say it is Halfmoon's; restore that file or pass a different --data-dir"
+    )]
+    NotOurs { dir: PathBuf },
+    #[error("cannot use {dir}: {cause}; check its permissions or pass a different --data-dir")]
+    Unusable { dir: PathBuf, cause: io::Error },
+    #[error(
+        "cannot open the store in {dir}: {cause}; check the disk, or restore the directory from a backup"
+    )]
+    Store { dir: PathBuf, cause: Error },
+}
+
+/// Opens the store in `dir`, creating it if need be.
+pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
+    let lock = claim(dir)?;
+    let load = || {
+        let store = Store::load(Db::open(&dir.join("db"))?, lock)?;
+        // A client that outlives a wiped store still holds its positions. Starting from the clock,
+        // in microseconds, keeps those from ever naming another message.
+        let base = Position(now.0 * 1000);
+        let new = Head { next_position: base, next_batch: 0, next_id: 0, young_from: base };
+        let head = store.get::<Counters>(&())?.unwrap_or(new);
+        Ok(Writer::new(store, head))
+    };
+    load().map_err(|cause| OpenError::Store { dir: dir.into(), cause })
+}
+
+/// Locks `dir` and makes sure that this build can read it.
+fn claim(dir: &Path) -> Result<File, OpenError> {
+    let unusable = |cause| OpenError::Unusable { dir: dir.into(), cause };
+    // Messages are the application's data, so other users of the machine may not read them.
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(unusable)?;
+    let path = dir.join("format");
+    let mut file =
+        File::options().read(true).append(true).create(true).open(path).map_err(unusable)?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => OpenError::Locked { dir: dir.into() },
+        TryLockError::Error(cause) => unusable(cause),
+    })?;
+    let line = io::read_to_string(&file).map_err(unusable)?;
+    if line.is_empty() && !dir.join("db").exists() {
+        file.write_all(format!("{FORMAT_LINE}{VERSION}\n").as_bytes()).map_err(unusable)?;
+        file.sync_all().map_err(unusable)?;
+        // RocksDB syncs the directories that it makes, but not the one that holds ours.
+        File::open(dir.join("..")).and_then(|parent| parent.sync_all()).map_err(unusable)?;
+        return Ok(file);
+    }
+    match line.trim().strip_prefix(FORMAT_LINE).and_then(|version| version.parse().ok()) {
+        Some(VERSION) => Ok(file),
+        Some(found) if found > VERSION => Err(OpenError::FormatTooNew { dir: dir.into(), found }),
+        _ => Err(OpenError::NotOurs { dir: dir.into() }),
+    }
+}

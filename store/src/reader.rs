@@ -1,0 +1,149 @@
+//! Reads of the log and the queues: from memory if they are recent, else from RocksDB.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use halfmoon_protocol::{Position, QueueOffset, Timestamp};
+use rocksdb::DBRawIterator;
+
+use crate::format::keys::{Key, Queue};
+use crate::format::log::Chunk;
+use crate::format::queues::{QueueEntry, RunKey};
+use crate::format::{Family, take_value};
+use crate::{Content, Error, Original, Record, Result, Store};
+
+/// Serves one request. It remembers its place, so reading neighbouring records is cheap.
+pub struct Reader<'a> {
+    store: &'a Store,
+    may_block: bool,
+    chunk: Option<Chunk>,
+    cursor: Option<DBRawIterator<'a>>,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(store: &'a Store, may_block: bool) -> Self {
+        Self { store, may_block, chunk: None, cursor: None }
+    }
+
+    fn permit_disk(&self) -> Result<()> {
+        if self.may_block { Ok(()) } else { Err(Error::NotInMemory) }
+    }
+
+    /// The chunk that holds `position`, or else the next one after it.
+    fn chunk_from(&mut self, position: Position) -> Result<Option<&Chunk>> {
+        if !self.chunk.as_ref().is_some_and(|chunk| chunk.holds(position)) {
+            let recent = self.store.0.recent.read().chunk(position).cloned();
+            self.chunk = match recent {
+                Some(chunk) => Some(chunk),
+                None => self.chunk_from_disk(position)?,
+            };
+        }
+        Ok(self.chunk.as_ref())
+    }
+
+    fn chunk_from_disk(&mut self, position: Position) -> Result<Option<Chunk>> {
+        self.permit_disk()?;
+        // A cursor sees the log as it was when it was made, so one that finds nothing is not kept.
+        for cursor in [self.cursor.take(), None] {
+            let is_fresh = cursor.is_none();
+            let mut cursor = cursor.unwrap_or_else(|| self.store.0.db.cursor(Family::Log));
+            cursor.seek(position.encode());
+            cursor.status()?;
+            if let Some((key, value)) = cursor.item() {
+                let chunk = Chunk::decode(Position::decode(key)?, Bytes::copy_from_slice(value))?;
+                self.cursor = Some(cursor);
+                return Ok(Some(chunk));
+            }
+            if is_fresh {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// The record at `position`, if there is one.
+    pub fn record(&mut self, position: Position) -> Result<Option<Record>> {
+        let chunk = self.chunk_from(position)?.filter(|chunk| chunk.holds(position));
+        chunk.map(|chunk| chunk.record(position)).transpose()
+    }
+
+    /// The message that `content` holds or refers to.
+    pub fn original(&mut self, content: Content) -> Result<Original> {
+        content.resolve(|first| self.record(first))
+    }
+
+    /// Every record from `position` to the end of the log.
+    pub fn records_from(
+        mut self,
+        mut position: Position,
+    ) -> impl Iterator<Item = Result<(Position, Record)>> {
+        let mut next = move || {
+            let Some(chunk) = self.chunk_from(position)? else { return Ok(None) };
+            let at = position.max(chunk.first);
+            position = at.next();
+            Ok(Some((at, chunk.record(at)?)))
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+
+    /// The entries of `queue` at `offsets`, which must be within [`Store::offsets`].
+    pub fn entries(&self, queue: Queue, offsets: Range<QueueOffset>) -> Result<Vec<QueueEntry>> {
+        if let Some(entries) = self.store.0.recent.read().entries(queue, &offsets) {
+            return Ok(entries);
+        }
+        self.permit_disk()?;
+        let read_run = |key: &[u8], mut value: &[u8]| {
+            Ok((RunKey::decode(key)?.1, take_value::<Vec<QueueEntry>>(&mut value, "a queue")?))
+        };
+        let range = (queue, offsets.start).encode()..=(queue, QueueOffset(u64::MAX)).encode();
+        let wanted = (offsets.end.0 - offsets.start.0) as usize;
+        let mut entries = Vec::with_capacity(wanted);
+        for run in self.store.0.db.scan(Family::Queues, range, read_run) {
+            let (last, run) = run?;
+            let from_next = (last.next().0 - offsets.start.0) as usize - entries.len();
+            // A run that starts after the next wanted offset would mean a gap in the queue.
+            let skipped = run.len().checked_sub(from_next).ok_or(Error::Damaged("a queue"))?;
+            entries.extend(run[skipped..].iter().take(wanted - entries.len()));
+            if entries.len() == wanted {
+                break;
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The entry of `queue` at `offset`, if it holds one.
+    pub fn entry(&self, queue: Queue, offset: QueueOffset) -> Result<Option<QueueEntry>> {
+        if !self.store.offsets(queue).contains(&offset) {
+            return Ok(None);
+        }
+        Ok(self.entries(queue, offset..offset.next())?.pop())
+    }
+
+    /// The offset of the first entry of `queue` published at or after `time`, or the queue's end.
+    pub fn offset_at(&self, queue: Queue, time: Timestamp) -> Result<QueueOffset> {
+        let Range { mut start, mut end } = self.store.offsets(queue);
+        while start < end {
+            let middle = QueueOffset(start.0.midpoint(end.0));
+            match self.entry(queue, middle)? {
+                Some(entry) if entry.published_at >= time => end = middle,
+                _ => start = middle.next(),
+            }
+        }
+        Ok(start)
+    }
+}
+
+impl Content {
+    pub(crate) fn resolve(
+        self,
+        read: impl FnOnce(Position) -> Result<Option<Record>>,
+    ) -> Result<Original> {
+        match self {
+            Self::Original(original) => Ok(original),
+            Self::Redelivery(first) => match read(first)? {
+                Some(Record { content: Self::Original(original), .. }) => Ok(original),
+                _ => Err(Error::Damaged("the original of a redelivery")),
+            },
+        }
+    }
+}
