@@ -1,5 +1,20 @@
 //! The Halfmoon broker.
+//!
+//! Front ends turn requests into [commands](rules::Command). One writer applies them by the
+//! [`rules`], syncs them as one batch, and only then releases replies, wake-ups and checks.
+//! `docs/architecture.md` is the map.
 
+mod arrivals;
+mod broker;
+mod checker;
+mod clients;
+mod progress;
+mod reads;
+mod remoting;
+pub mod rules;
+mod server;
 mod settings;
+mod writer;
 
+pub use server::{Addresses, RunError, Server, StartError};
 pub use settings::{Policy, Settings};

@@ -82,7 +82,7 @@ impl Default for Policy {
 impl Policy {
     /// The delay of `level`, counted from 1. Levels past the last mean the last.
     pub fn delay(&self, level: u32) -> Duration {
-        let reached = self.delay_levels.iter().take(level as usize);
-        reached.last().copied().unwrap_or_default()
+        let mut reached = self.delay_levels.iter().take(level as usize);
+        reached.next_back().copied().unwrap_or_default()
     }
 }

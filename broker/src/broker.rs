@@ -1,0 +1,173 @@
+//! What front ends share: the way to propose a change, and the ways to read.
+
+use std::collections::BTreeMap;
+
+use halfmoon_protocol::{Name, QueueOffset};
+use halfmoon_store::{Queue, Store};
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use crate::arrivals::Arrivals;
+use crate::checker::DueChecks;
+use crate::clients::Clients;
+use crate::progress::TrailingOffsets;
+use crate::rules::{Command, CommitOffsets, Effect, Proposal, Refusal, Rule, Trouble};
+use crate::writer::{self, Outcomes, Submission};
+use crate::{Addresses, Settings};
+
+/// What a command holds besides a body, roughly.
+const COMMAND_BYTES: usize = 512;
+
+pub struct Broker {
+    pub settings: Settings,
+    pub addresses: Addresses,
+    pub store: Store,
+    pub clients: Clients,
+    pub arrivals: Arrivals,
+    pub trailing_offsets: TrailingOffsets,
+    pub due_checks: DueChecks,
+    pub writer: writer::Queue,
+    /// Everything that may still propose. The writer is stopped only after these have ended.
+    pub tasks: TaskTracker,
+}
+
+/// Why a proposal or a read came to nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] halfmoon_store::Error),
+    #[error("the broker is stopping; try again once it is back")]
+    Stopping,
+}
+
+impl Broker {
+    pub fn new(
+        settings: Settings,
+        addresses: Addresses,
+        store: Store,
+        writer: writer::Queue,
+    ) -> Self {
+        let (clients, arrivals, trailing_offsets, due_checks, tasks) = Default::default();
+        Self {
+            settings,
+            addresses,
+            store,
+            clients,
+            arrivals,
+            trailing_offsets,
+            due_checks,
+            writer,
+            tasks,
+        }
+    }
+
+    /// Queues `commands`, whose bodies hold `body_bytes`. They are applied whether or not anyone
+    /// waits for the outcomes, which arrive once they are durable.
+    pub fn submit(&self, commands: Vec<Command>, body_bytes: usize) -> oneshot::Receiver<Outcomes> {
+        let (reply, outcomes) = oneshot::channel();
+        let bytes = body_bytes + COMMAND_BYTES * commands.len();
+        self.writer.push(Submission { commands, bytes, reply });
+        outcomes
+    }
+
+    /// Whether `command` would make the writer wait for the disk.
+    pub fn is_cold(&self, command: &Command) -> bool {
+        command.reads().is_some_and(|position| !self.store.is_recent(position))
+    }
+
+    /// Like [`submit`](Self::submit), once the records that `commands` need are in RocksDB's cache.
+    pub fn warm_and_submit(&self, commands: Vec<Command>) -> oneshot::Receiver<Outcomes> {
+        let (reply, outcomes) = oneshot::channel();
+        let (store, writer) = (self.store.clone(), self.writer.clone());
+        self.tasks.spawn_blocking(move || {
+            let mut reader = store.reader();
+            // A read that fails here fails again in the writer, which knows what to do about it.
+            for position in commands.iter().filter_map(Command::reads) {
+                if let Ok(Some(record)) = reader.record(position) {
+                    _ = reader.original(record.content);
+                }
+            }
+            writer.push(Submission { bytes: COMMAND_BYTES * commands.len(), commands, reply });
+        });
+        outcomes
+    }
+
+    /// Queues `proposal` at once, behind every offset committed so far, and gives its output once it
+    /// is durable.
+    pub fn propose<P: Proposal>(
+        &self,
+        proposal: P,
+    ) -> impl Future<Output = Result<P::Output, Failure>> + use<P> {
+        let outcomes = self.trailing_offsets.drain(|mut commands| {
+            commands.push(proposal.into());
+            self.submit(commands, 0)
+        });
+        async move {
+            let last = outcomes.await.ok().and_then(|mut outcomes| outcomes.pop());
+            Ok(P::output(last.ok_or(Failure::Stopping)??))
+        }
+    }
+
+    /// Makes every offset committed so far durable, and so visible in the store.
+    pub async fn write_offsets(&self) -> Result<(), Failure> {
+        let written = self.trailing_offsets.drain(|commands| self.submit(commands, 0));
+        written.await.map(drop).map_err(|_| Failure::Stopping)
+    }
+
+    /// Moves a group to `offsets`, whether or not its members are running.
+    pub async fn reset_offsets(
+        &self,
+        group: Name,
+        offsets: Vec<(Queue, QueueOffset)>,
+    ) -> Result<(), Failure> {
+        // From here on their commits from before the reset are ignored, and their next pull is sent
+        // to the new offset.
+        for member in self.clients.consumers(&group) {
+            member.redirect(&group, &offsets);
+        }
+        self.propose(CommitOffsets { group, offsets: offsets.clone() }).await?;
+        offsets.into_iter().for_each(|(queue, _)| self.arrivals.announce(queue));
+        Ok(())
+    }
+
+    /// Runs `read` where it may wait for the disk.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> halfmoon_store::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let store = self.store.clone();
+        match self.tasks.spawn_blocking(move || read(&store)).await {
+            Ok(result) => Ok(result?),
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Failure::Stopping),
+        }
+    }
+
+    /// Acts on a batch that has become durable.
+    pub fn release(&self, effects: Vec<Effect>) {
+        let mut troubles = BTreeMap::<Trouble, usize>::new();
+        for effect in effects {
+            match effect {
+                Effect::Arrival(queue) => self.arrivals.announce(queue),
+                Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
+                Effect::Trouble(trouble) => *troubles.entry(trouble).or_default() += 1,
+            }
+        }
+        for (trouble, count) in troubles {
+            match trouble {
+                Trouble::Parked { producer_group } => {
+                    warn!(%producer_group, count, "parked transactions whose checks ran out");
+                }
+                Trouble::Conflict { producer_group } => {
+                    warn!(%producer_group, count, "kept transactions with contradicting verdicts");
+                }
+                Trouble::DeadLetter { group } => {
+                    warn!(%group, count, "new dead letters; see `halfmoon dlq list {group}`");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Who is connected, and to which groups each belongs. None of it is stored: clients say it again
+//! after a restart.
+
+mod check_window;
+mod peer;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use halfmoon_protocol::Name;
+use halfmoon_protocol::filter::Filter;
+use parking_lot::RwLock;
+
+pub use self::check_window::Readiness;
+pub use self::peer::{Membership, Notice, Notices, Peer, Profile, Subscription};
+
+#[derive(Default)]
+pub struct Clients(RwLock<Rosters>);
+
+#[derive(Default)]
+struct Rosters {
+    producers: Roster,
+    consumers: Roster,
+    /// By client id, those that have sent a heartbeat.
+    named: Roster,
+}
+
+/// The connections under each name, oldest first.
+#[derive(Default)]
+struct Roster(HashMap<Name, Vec<Arc<Peer>>>);
+
+impl Roster {
+    fn get(&self, name: &str) -> &[Arc<Peer>] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Moves `peer` from the names in `before` to those in `after`.
+    fn update<'a>(
+        &mut self,
+        peer: &Arc<Peer>,
+        before: impl IntoIterator<Item = &'a Name>,
+        after: impl IntoIterator<Item = &'a Name>,
+    ) {
+        let before: foldhash::HashSet<_> = before.into_iter().collect();
+        let after: foldhash::HashSet<_> = after.into_iter().collect();
+        for &name in after.difference(&before) {
+            self.0.entry(name.clone()).or_default().push(peer.clone());
+        }
+        for &name in before.difference(&after) {
+            let peers = self.0.entry(name.clone()).or_default();
+            peers.retain(|other| !Arc::ptr_eq(other, peer));
+            if peers.is_empty() {
+                self.0.remove(name);
+            }
+        }
+    }
+}
+
+impl Clients {
+    /// Changes what `peer` says of itself, and tells each consumer group that must divide its queues
+    /// anew.
+    pub fn update(&self, peer: &Arc<Peer>, change: impl FnOnce(&mut Profile)) {
+        let mut rosters = self.0.write();
+        let before = peer.profile();
+        peer.edit_profile(change);
+        let after = peer.profile();
+        rosters.named.update(peer, &before.client, &after.client);
+        rosters.producers.update(peer, before.produces.keys(), after.produces.keys());
+        rosters.consumers.update(peer, before.consumes.keys(), after.consumes.keys());
+
+        let joined = after.consumes.keys().filter(|&group| !before.consumes.contains_key(group));
+        for group in before.consumes.keys().chain(joined) {
+            let [was, is] = [&before, &after].map(|profile| {
+                let membership = profile.consumes.get(group)?;
+                Some(membership.subscriptions.keys().collect::<Vec<_>>())
+            });
+            if was != is {
+                for member in rosters.consumers.get(group) {
+                    _ = member.notify(Notice::MembersChanged(group.clone()));
+                }
+            }
+        }
+    }
+
+    /// Notes that `peer` sends halves of `group` to `topic`, which makes it a member.
+    pub fn join_producers(&self, peer: &Arc<Peer>, group: Name, topic: Name) {
+        let mut rosters = self.0.write();
+        let is_new = peer.edit_profile(|profile| {
+            let is_new = !profile.produces.contains_key(&group);
+            profile.produces.entry(group.clone()).or_default().insert(topic);
+            is_new
+        });
+        rosters.producers.update(peer, None, is_new.then_some(&group));
+    }
+
+    pub fn producer_groups(&self) -> Vec<Name> {
+        self.0.read().producers.0.keys().cloned().collect()
+    }
+
+    pub fn producers(&self, group: &str) -> Vec<Arc<Peer>> {
+        self.0.read().producers.get(group).to_vec()
+    }
+
+    pub fn consumers(&self, group: &str) -> Vec<Arc<Peer>> {
+        self.0.read().consumers.get(group).to_vec()
+    }
+
+    /// The newest connection of the client with this id.
+    pub fn named(&self, client: &str) -> Option<Arc<Peer>> {
+        self.0.read().named.get(client).last().cloned()
+    }
+
+    /// The filters, other than `own`, that the other members of `group` have for `topic`.
+    pub fn rival_filters(
+        &self,
+        group: &str,
+        topic: &str,
+        asker: &Profile,
+        own: &Filter,
+    ) -> Vec<Arc<Filter>> {
+        let mut rivals = Vec::new();
+        for member in self.0.read().consumers.get(group) {
+            let profile = member.profile();
+            if let Some(Subscription { filter: Ok(filter), .. }) =
+                profile.subscription(group, topic)
+                && profile.client != asker.client
+                && **filter != *own
+                && !rivals.contains(filter)
+            {
+                rivals.push(filter.clone());
+            }
+        }
+        rivals
+    }
+}

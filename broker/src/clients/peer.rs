@@ -1,0 +1,202 @@
+//! One connection, as the rest of the broker sees it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use halfmoon_protocol::filter::{Filter, FilterError};
+use halfmoon_protocol::remoting::bodies::{self, ConsumeStyle, Sharing, StartFrom};
+use halfmoon_protocol::remoting::{Frame, Language};
+use halfmoon_protocol::{Name, QueueOffset, Timestamp};
+use halfmoon_store::Queue;
+use parking_lot::Mutex;
+use smol_str::ToSmolStr;
+use tokio::sync::{mpsc, oneshot};
+
+use super::check_window::CheckWindow;
+use crate::reads::Delivery;
+
+/// How much may wait for a client that is not reading.
+const NOTICE_BYTES: usize = 16 << 20;
+
+pub struct Peer {
+    pub address: SocketAddr,
+    /// `address` as text: the peer's name until it gives one.
+    pub address_name: Name,
+    pub checks: Mutex<CheckWindow>,
+    profile: Mutex<Arc<Profile>>,
+    redirects: Mutex<HashMap<(Name, Queue), Redirect>>,
+    notices: mpsc::UnboundedSender<Notice>,
+    notice_bytes: Arc<AtomicUsize>,
+}
+
+/// What a client has said of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    pub client: Option<Name>,
+    pub language: Language,
+    pub version: i16,
+    pub heartbeat_at: Timestamp,
+    /// Its producer groups, and the topics to which each has sent halves on this connection.
+    pub produces: BTreeMap<Name, BTreeSet<Name>>,
+    pub consumes: BTreeMap<Name, Membership>,
+}
+
+/// How a client takes part in a consumer group.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub style: ConsumeStyle,
+    pub sharing: Sharing,
+    pub start: StartFrom,
+    /// By topic.
+    pub subscriptions: BTreeMap<Name, Subscription>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    pub as_sent: bodies::Subscription,
+    /// A filter that cannot be parsed fails the pulls that need it.
+    pub filter: Result<Arc<Filter>, FilterError>,
+}
+
+impl Profile {
+    pub fn subscription(&self, group: &str, topic: &str) -> Option<&Subscription> {
+        self.consumes.get(group)?.subscriptions.get(topic)
+    }
+
+    pub fn sends_to(&self, group: &str, topic: &str) -> bool {
+        self.produces.get(group).is_some_and(|topics| topics.contains(topic))
+    }
+}
+
+/// Something that the broker has to say unasked.
+pub enum Notice {
+    MembersChanged(Name),
+    Check {
+        half: Box<Delivery>,
+        number: u32,
+    },
+    /// A request whose response someone waits for.
+    Request(Box<Frame>, oneshot::Sender<Frame>),
+}
+
+impl Notice {
+    fn bytes(&self) -> usize {
+        256 + match self {
+            Self::MembersChanged(_) => 0,
+            Self::Check { half, .. } => half.message().body.len(),
+            Self::Request(frame, _) => frame.body.len(),
+        }
+    }
+}
+
+/// The connection's end of a peer's notices.
+pub struct Notices {
+    receiver: mpsc::UnboundedReceiver<Notice>,
+    bytes: Arc<AtomicUsize>,
+}
+
+impl Notices {
+    pub async fn next(&mut self) -> Option<Notice> {
+        self.receiver
+            .recv()
+            .await
+            .inspect(|notice| _ = self.bytes.fetch_sub(notice.bytes(), Relaxed))
+    }
+
+    /// Refuses further notices, and gives those that were never sent.
+    pub fn close(mut self) -> impl Iterator<Item = Notice> {
+        self.receiver.close();
+        std::iter::from_fn(move || self.receiver.try_recv().ok())
+    }
+}
+
+/// An offset reset that this consumer has not followed yet.
+struct Redirect {
+    to: QueueOffset,
+    is_told: bool,
+}
+
+impl Peer {
+    pub fn new(address: SocketAddr) -> (Arc<Self>, Notices) {
+        let (notices, receiver) = mpsc::unbounded_channel();
+        let (checks, profile, redirects, notice_bytes) = Default::default();
+        let address_name = address.to_smolstr();
+        let peer =
+            Self { address, address_name, checks, profile, redirects, notices, notice_bytes };
+        let bytes = peer.notice_bytes.clone();
+        (Arc::new(peer), Notices { receiver, bytes })
+    }
+
+    pub fn profile(&self) -> Arc<Profile> {
+        self.profile.lock().clone()
+    }
+
+    pub(super) fn edit_profile<T>(&self, edit: impl FnOnce(&mut Profile) -> T) -> T {
+        edit(Arc::make_mut(&mut self.profile.lock()))
+    }
+
+    /// What history calls it: its client id, or else its address.
+    pub fn name(&self) -> Name {
+        self.profile.lock().client.as_ref().unwrap_or(&self.address_name).clone()
+    }
+
+    /// Whether it has gone, or has stopped reading.
+    pub fn is_unreachable(&self) -> bool {
+        self.notices.is_closed() || self.notice_bytes.load(Relaxed) > NOTICE_BYTES
+    }
+
+    /// Queues `notice`, or gives it back if the peer [is unreachable](Self::is_unreachable).
+    pub fn notify(&self, notice: Notice) -> Result<(), Notice> {
+        if self.is_unreachable() {
+            return Err(notice);
+        }
+        self.notice_bytes.fetch_add(notice.bytes(), Relaxed);
+        self.notices.send(notice).map_err(|unsent| unsent.0)
+    }
+
+    /// Sends the client a request, and gives its response if that comes within `patience`.
+    pub async fn ask(&self, request: Frame, patience: std::time::Duration) -> Option<Frame> {
+        let (reply, response) = oneshot::channel();
+        self.notify(Notice::Request(request.into(), reply)).ok()?;
+        tokio::time::timeout(patience, response).await.ok()?.ok()
+    }
+
+    /// Sends this member of `group` to `offsets` when it next pulls.
+    pub fn redirect(&self, group: &Name, offsets: &[(Queue, QueueOffset)]) {
+        let redirects = offsets
+            .iter()
+            .map(|&(queue, to)| ((group.clone(), queue), Redirect { to, is_told: false }));
+        self.redirects.lock().extend(redirects);
+    }
+
+    /// Whether what it commits for `queue` dates from before a reset.
+    pub fn is_redirected(&self, group: &Name, queue: Queue) -> bool {
+        self.redirects.lock().contains_key(&(group.clone(), queue))
+    }
+
+    /// Where a pull `from` must go instead. The consumer is told once, and its next pull shows that
+    /// it has dropped what it had.
+    pub fn redirect_pull(
+        &self,
+        group: &Name,
+        queue: Queue,
+        from: QueueOffset,
+    ) -> Option<QueueOffset> {
+        let mut redirects = self.redirects.lock();
+        let key = (group.clone(), queue);
+        let redirect = redirects.get_mut(&key)?;
+        if redirect.to != from && !std::mem::replace(&mut redirect.is_told, true) {
+            return Some(redirect.to);
+        }
+        redirects.remove(&key);
+        None
+    }
+
+    /// The consumer is asking for the stored offset, so it needs no telling.
+    pub fn forget_redirect(&self, group: &Name, queue: Queue) {
+        self.redirects.lock().remove(&(group.clone(), queue));
+    }
+}

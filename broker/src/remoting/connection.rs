@@ -1,0 +1,282 @@
+//! One socket: frames in, frames out.
+//!
+//! One task serves it, and spawns nothing for a request. All the commands in one read go to the
+//! writer together, and all the responses that are ready leave in one write. A command is queued as
+//! soon as it is read, so it takes effect even if the connection has closed by then.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use foldhash::HashMap;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use halfmoon_protocol::remoting::codes::response;
+use halfmoon_protocol::remoting::{Encoding, Frame, FrameError, Kind};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, interval_at, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
+
+use super::dispatch::Respond;
+use super::{Rejection, Reply, Session};
+use crate::broker::Broker;
+use crate::checker;
+use crate::clients::{Notice, Notices, Peer, Profile};
+use crate::rules::Command;
+use crate::writer::Outcomes;
+
+/// Reads start small, so that idle connections are cheap, and grow with the traffic.
+const READ_BYTES: std::ops::RangeInclusive<usize> = 2048..=256 << 10;
+/// With this much unsent, a connection is served no further until its client reads.
+const OUTPUT_BYTES: usize = 1 << 20;
+/// How many of its reads may be waiting for the writer.
+const MOST_SUBMISSIONS: usize = 1024;
+/// How many of its requests may be held, which is mostly one pull for each queue.
+const MOST_HELD: usize = 32_768;
+/// Clients send a heartbeat every 30 s.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+/// How long a closing connection has to take its last responses.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub async fn serve(socket: TcpStream, broker: Arc<Broker>, stop: CancellationToken) {
+    let (Ok(remote), Ok(local)) = (socket.peer_addr(), socket.local_addr()) else { return };
+    _ = socket.set_nodelay(true);
+    let (peer, mut notices) = Peer::new(remote);
+    let mut connection = Connection {
+        session: Arc::new(Session::new(broker.clone(), peer.clone(), local)),
+        socket,
+        input: BytesMut::new(),
+        output: Output::default(),
+        submissions: FuturesUnordered::new(),
+        held: FuturesUnordered::new(),
+        asked: HashMap::default(),
+        last_opaque: 0,
+    };
+    if let Err(error) = connection.run(&mut notices, &stop).await {
+        warn!(client = %remote, "closing the connection: {error}");
+    }
+    broker.clients.update(&peer, |profile| *profile = Profile::default());
+    checker::withdraw(&broker, notices.close());
+    _ = timeout(FAREWELL, connection.finish()).await;
+}
+
+struct Connection {
+    session: Arc<Session>,
+    socket: TcpStream,
+    input: BytesMut,
+    output: Output,
+    /// The responses that wait for a sync.
+    submissions: FuturesUnordered<BoxFuture<'static, Vec<Frame>>>,
+    /// The responses that wait for anything else.
+    held: FuturesUnordered<BoxFuture<'static, Option<Frame>>>,
+    /// Our own requests that someone waits on, by opaque.
+    asked: HashMap<i32, oneshot::Sender<Frame>>,
+    last_opaque: i32,
+}
+
+impl Connection {
+    async fn run(
+        &mut self,
+        notices: &mut Notices,
+        stop: &CancellationToken,
+    ) -> Result<(), FrameError> {
+        let mut read_bytes = *READ_BYTES.start();
+        let mut idle_check = interval_at(Instant::now() + IDLE_LIMIT / 4, IDLE_LIMIT / 4);
+        let mut quiet_checks = 0;
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        loop {
+            self.input.reserve(read_bytes / 2);
+            let has_room = self.output.bytes.len() < OUTPUT_BYTES;
+            let may_read = has_room && self.submissions.len() < MOST_SUBMISSIONS;
+            let (mut reader, mut writer) = self.socket.split();
+            // In this order, everything that is ready is gathered before anything is written.
+            tokio::select! {
+                biased;
+                Some(responses) = self.submissions.next() => self.output.extend(responses),
+                Some(response) = self.held.next(), if has_room => self.output.extend(response),
+                Some(notice) = notices.next(), if has_room => self.send_notice(notice),
+                written = writer.write(self.output.unsent()), if !self.output.unsent().is_empty() => {
+                    self.output.advance(written);
+                }
+                () = &mut stopped => {
+                    // Verdicts that have reached the machine should not have to be checked back.
+                    self.input.reserve(*READ_BYTES.end());
+                    _ = self.socket.try_read_buf(&mut self.input);
+                    return self.handle_input();
+                }
+                read = reader.read_buf(&mut self.input), if may_read => {
+                    let Ok(read @ 1..) = read else { return Ok(()) };
+                    read_bytes = (4 * read).max(read_bytes / 2).clamp(*READ_BYTES.start(), *READ_BYTES.end());
+                    quiet_checks = 0;
+                    self.handle_input()?;
+                }
+                _ = idle_check.tick() => {
+                    quiet_checks += 1;
+                    if quiet_checks > 4 {
+                        debug!(client = %self.session.peer.address, "closing an idle connection");
+                        return Ok(());
+                    }
+                    self.session.leave_groups_unless_heard_within(IDLE_LIMIT);
+                    self.asked.retain(|_, waiter| !waiter.is_closed());
+                    self.release_buffers();
+                }
+            }
+        }
+    }
+
+    /// Handles every whole frame that has been read, including those before one that is broken.
+    fn handle_input(&mut self) -> Result<(), FrameError> {
+        let [mut hot, mut cold] = <[Gathered; 2]>::default();
+        let ended = loop {
+            let frame = match Frame::decode(&mut self.input) {
+                Ok(Some(frame)) => frame,
+                ended => break ended.map(drop),
+            };
+            if frame.kind == Kind::Response {
+                self.asked.remove(&frame.opaque).map(|waiter| waiter.send(frame));
+                continue;
+            }
+            let (to, body_bytes) = (ReturnAddress::of(&frame), frame.body.len());
+            self.output.encoding = frame.encoding;
+            match self.session.dispatch(frame) {
+                Ok(Reply::Now(response)) => self.output.extend(to.address(Ok(response))),
+                Ok(Reply::Written(command, respond)) => {
+                    let is_cold = self.session.broker.is_cold(&command);
+                    let gathered = if is_cold { &mut cold } else { &mut hot };
+                    gathered.commands.push(command);
+                    gathered.responders.push((to, respond));
+                    gathered.body_bytes += body_bytes;
+                }
+                Ok(Reply::Later(response)) if self.held.len() < MOST_HELD => {
+                    self.held.push(response.map(move |response| to.address(response)).boxed());
+                }
+                Ok(Reply::Later(_)) => {
+                    let why =
+                        format!("this connection has {MOST_HELD} requests waiting; open another");
+                    self.output.extend(to.address(Err(Rejection::new(response::SYSTEM_BUSY, why))));
+                }
+                Err(rejection) => self.output.extend(to.address(Err(rejection))),
+            }
+        };
+        let broker = &self.session.broker;
+        if !hot.commands.is_empty() {
+            let outcomes = broker.submit(hot.commands, hot.body_bytes);
+            self.submissions.push(respond(outcomes, hot.responders).boxed());
+        }
+        if !cold.commands.is_empty() {
+            let outcomes = broker.warm_and_submit(cold.commands);
+            self.submissions.push(respond(outcomes, cold.responders).boxed());
+        }
+        ended
+    }
+
+    fn send_notice(&mut self, notice: Notice) {
+        self.last_opaque = self.last_opaque.wrapping_add(1);
+        let request = match notice {
+            Notice::MembersChanged(group) => Session::members_changed(group),
+            Notice::Check { half, number } => self.session.check(*half, number),
+            Notice::Request(request, waiter) => {
+                self.asked.insert(self.last_opaque, waiter);
+                *request
+            }
+        };
+        let encoding = self.output.encoding;
+        self.output.extend([Frame { opaque: self.last_opaque, encoding, ..request }]);
+    }
+
+    /// Gives back the memory that a burst or a large frame took.
+    fn release_buffers(&mut self) {
+        if self.input.is_empty() {
+            self.input = BytesMut::new();
+        }
+        self.output.bytes.shrink_to_fit();
+    }
+
+    /// Sends the responses to what has been written.
+    async fn finish(mut self) -> io::Result<()> {
+        while let Some(responses) = self.submissions.next().await {
+            self.output.extend(responses);
+        }
+        self.socket.write_all(self.output.unsent()).await
+    }
+}
+
+/// The commands of one read, and how to answer each.
+#[derive(Default)]
+struct Gathered {
+    commands: Vec<Command>,
+    responders: Vec<(ReturnAddress, Respond)>,
+    body_bytes: usize,
+}
+
+/// If the writer has stopped there is no response at all: whether the write was made is unknown,
+/// and some clients take any response to a failure report as success.
+async fn respond(
+    outcomes: oneshot::Receiver<Outcomes>,
+    responders: Vec<(ReturnAddress, Respond)>,
+) -> Vec<Frame> {
+    let outcomes = outcomes.await.unwrap_or_default().into_iter().zip(responders);
+    let responses = outcomes.filter_map(|(outcome, (to, respond))| {
+        to.address(outcome.map_err(Rejection::from).and_then(respond))
+    });
+    responses.collect()
+}
+
+/// What a response takes from its request.
+#[derive(Clone, Copy)]
+struct ReturnAddress {
+    code: i16,
+    opaque: i32,
+    encoding: Encoding,
+    is_one_way: bool,
+}
+
+impl ReturnAddress {
+    fn of(request: &Frame) -> Self {
+        let Frame { code, opaque, encoding, kind, .. } = *request;
+        Self { code, opaque, encoding, is_one_way: kind == Kind::OneWay }
+    }
+
+    /// The frame to send, if the request wants one.
+    fn address(self, response: Result<Frame, Rejection>) -> Option<Frame> {
+        let Self { code, opaque, encoding, is_one_way } = self;
+        if let (Err(rejection), true) = (&response, is_one_way) {
+            warn!(code, "refused a one-way request, whose client cannot be told: {rejection}");
+        }
+        (!is_one_way).then(|| Frame { opaque, encoding, ..response.unwrap_or_else(Frame::from) })
+    }
+}
+
+/// The frames that are on their way out.
+#[derive(Default)]
+struct Output {
+    bytes: Vec<u8>,
+    sent: usize,
+    /// The encoding of the client's last request, in which ours are written.
+    encoding: Encoding,
+}
+
+impl Output {
+    fn extend(&mut self, frames: impl IntoIterator<Item = Frame>) {
+        frames.into_iter().for_each(|frame| frame.encode(&mut self.bytes));
+    }
+
+    fn unsent(&self) -> &[u8] {
+        &self.bytes[self.sent..]
+    }
+
+    /// A failed write only discards the output. What the client sent before it left, verdicts
+    /// included, is still to be read.
+    fn advance(&mut self, written: io::Result<usize>) {
+        self.sent += written.unwrap_or(self.unsent().len());
+        if self.unsent().is_empty() {
+            self.bytes.clear();
+            self.sent = 0;
+        }
+    }
+}

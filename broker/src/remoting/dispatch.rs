@@ -1,0 +1,89 @@
+//! Every request that the broker serves, and the three ways in which a handler can reply.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use halfmoon_protocol::remoting::Frame;
+use halfmoon_protocol::remoting::codes::{request, response};
+use tracing::warn;
+
+use super::{Rejection, Session};
+use crate::rules::{Command, Outcome, Proposal};
+
+pub type Respond = Box<dyn FnOnce(Outcome) -> Result<Frame, Rejection> + Send>;
+
+pub enum Reply {
+    Now(Frame),
+    /// Once the command is durable.
+    Written(Command, Respond),
+    /// When the future ends. It is dropped if the connection closes first.
+    Later(BoxFuture<'static, Result<Frame, Rejection>>),
+}
+
+impl Reply {
+    pub fn ok() -> Self {
+        Self::Now(Frame::success(&()))
+    }
+
+    pub fn written<P: Proposal>(
+        proposal: P,
+        respond: impl FnOnce(P::Output) -> Result<Frame, Rejection> + Send + 'static,
+    ) -> Self {
+        Self::Written(proposal.into(), Box::new(|outcome| respond(P::output(outcome))))
+    }
+
+    pub fn ok_once_written(proposal: impl Proposal<Output = ()>) -> Self {
+        Self::written(proposal, |()| Ok(Frame::success(&())))
+    }
+
+    pub fn later(
+        response: impl Future<Output = Result<Frame, Rejection>> + Send + 'static,
+    ) -> Self {
+        Self::Later(response.boxed())
+    }
+}
+
+impl Session {
+    pub fn dispatch(self: &Arc<Self>, frame: Frame) -> Result<Reply, Rejection> {
+        let session = || self.clone();
+        Ok(match frame.code {
+            request::SEND | request::SEND_V2 | request::SEND_BATCH => self.send(frame)?,
+            request::END_TRANSACTION => self.end_transaction(frame.header()?),
+            request::SEND_REPLY | request::SEND_REPLY_V2 => self.send_reply(frame)?,
+            request::RECALL => Reply::later(session().recall(frame.header()?)),
+
+            request::PULL | request::LITE_PULL => self.pull(frame.header()?)?,
+            request::SEND_BACK => Self::send_back(frame.header()?),
+            request::QUERY_OFFSET => self.query_offset(frame.header()?)?,
+            request::COMMIT_OFFSET => self.commit_offset(frame.header()?, frame.kind)?,
+            request::LOCK_QUEUES => self.lock_queues(frame.json()?)?,
+            request::UNLOCK_QUEUES => self.unlock_queues(frame.json()?),
+
+            request::HEARTBEAT => self.heartbeat(&frame)?,
+            request::UNREGISTER => self.unregister(&frame.header()?),
+            request::GROUP_MEMBERS => self.group_members(&frame.header()?)?,
+            request::CHECK_SUBSCRIPTION => Self::check_subscription(frame.json()?)?,
+
+            request::ROUTE => self.route(&frame.header()?, frame.version)?,
+            request::PUT_TOPIC => self.put_topic(frame.header()?),
+
+            request::MIN_OFFSET => self.queue_bound(&frame.header()?, |offsets| offsets.start),
+            request::MAX_OFFSET => self.queue_bound(&frame.header()?, |offsets| offsets.end),
+            request::OFFSET_AT_TIME => Reply::later(session().offset_at_time(frame.header()?)),
+            request::EARLIEST_STORE_TIME => Reply::later(session().earliest_time(frame.header()?)),
+            request::VIEW_MESSAGE => Reply::later(session().view(frame.header()?)),
+            request::QUERY_BY_KEY => Reply::later(session().query_by_key(frame.header()?)),
+
+            code => return Err(self.unsupported(code)),
+        })
+    }
+
+    fn unsupported(&self, code: i16) -> Rejection {
+        // Tools poll, and one line says all there is to say.
+        if self.unsupported_seen.lock().insert(code) {
+            warn!(code, client = %self.peer.address, "answered \"not supported\" to a request");
+        }
+        Rejection::new(response::NOT_SUPPORTED, format!("Halfmoon does not support request {code}"))
+    }
+}

@@ -1,0 +1,88 @@
+//! Why a request failed, as the response code that makes clients do the right thing.
+
+use halfmoon_protocol::filter::FilterError;
+use halfmoon_protocol::names::InvalidName;
+use halfmoon_protocol::remoting::codes::response;
+use halfmoon_protocol::remoting::{FieldError, Frame};
+
+use crate::broker::Failure;
+use crate::rules::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct Rejection {
+    code: i16,
+    why: String,
+}
+
+impl Rejection {
+    pub fn new(code: i16, why: impl ToString) -> Self {
+        // It may quote the request, and ends up in logs and terminals.
+        let why = why.to_string();
+        let why = why.chars().take(1000).map(|c| if c.is_control() { '?' } else { c }).collect();
+        Self { code, why }
+    }
+}
+
+impl From<Rejection> for Frame {
+    fn from(rejection: Rejection) -> Self {
+        Self::failure(rejection.code, rejection.why)
+    }
+}
+
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        use Refusal::*;
+        let code = match refusal {
+            InvalidName(_) | NoSuchQueue { .. } | QueueCount(_) => response::INVALID_PARAMETER,
+            ReservedTopic(_) | NotWritable(_) | TooManyTopics | TooManyGroups => {
+                response::NO_PERMISSION
+            }
+            NoSuchTopic(_) => response::TOPIC_NOT_FOUND,
+            NoSuchGroup(_) => response::GROUP_NOT_FOUND,
+            TooFarAhead | IncompleteHalf(_) => response::MESSAGE_ILLEGAL,
+            NoSuchDelivery(_) => response::SYSTEM_ERROR,
+            NotScheduled | NoSuchHalf(_) | ReplayToBroadcast(_) | ReplayToNoReader(_) => {
+                response::ILLEGAL_OPERATION
+            }
+        };
+        Self::new(code, refusal)
+    }
+}
+
+impl From<Failure> for Rejection {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(refusal) => refusal.into(),
+            Failure::Store(error) => {
+                tracing::error!("a read failed: {error}");
+                Self::new(response::SYSTEM_ERROR, error)
+            }
+            Failure::Stopping => Self::new(response::SERVICE_NOT_AVAILABLE, failure),
+        }
+    }
+}
+
+impl From<InvalidName> for Rejection {
+    fn from(error: InvalidName) -> Self {
+        Refusal::from(error).into()
+    }
+}
+
+impl From<FieldError> for Rejection {
+    fn from(error: FieldError) -> Self {
+        Self::new(response::INVALID_PARAMETER, error)
+    }
+}
+
+impl From<serde_json::Error> for Rejection {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(response::INVALID_PARAMETER, format!("the body cannot be read: {error}"))
+    }
+}
+
+impl From<FilterError> for Rejection {
+    fn from(error: FilterError) -> Self {
+        Self::new(response::SUBSCRIPTION_INVALID, error)
+    }
+}

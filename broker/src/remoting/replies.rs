@@ -1,0 +1,59 @@
+//! Request-reply: a responder's message is stored, then handed straight to the client that waits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use halfmoon_protocol::properties;
+use halfmoon_protocol::remoting::Frame;
+use halfmoon_protocol::remoting::codes::{request, response};
+use halfmoon_protocol::remoting::headers::{self, PushReply};
+
+use super::{Rejection, Reply, Session};
+use crate::rules::Publish;
+use crate::writer::now;
+
+const REQUESTER_PATIENCE: Duration = Duration::from_secs(10);
+
+impl Session {
+    pub fn send_reply(self: &Arc<Self>, frame: Frame) -> Result<Reply, Rejection> {
+        let header: headers::Send = frame.header()?;
+        self.admit(&header, &frame.body)?;
+        let undeliverable = |why| Rejection::new(response::SYSTEM_ERROR, why);
+        let requester = header.properties.get(properties::REPLY_TO_CLIENT);
+        let requester = requester.and_then(|client| self.broker.clients.named(client));
+        let requester = requester.ok_or_else(|| undeliverable("the requester is not connected"))?;
+
+        let first =
+            self.message(&header, header.properties.clone(), header.flag, frame.body.clone())?;
+        let destination = self.destination(&header)?;
+        let stored =
+            self.broker.propose(Publish { first, rest: Vec::new(), destination, delay: None });
+        let session = self.clone();
+        Ok(Reply::later(async move {
+            let stored = stored.await?;
+            let push = PushReply {
+                producer_group: header.producer_group.unwrap_or_default(),
+                topic: header.topic,
+                default_topic: header.default_topic.unwrap_or_default(),
+                default_queues: header.default_queues.unwrap_or_default(),
+                queue: stored.queue,
+                sys_flag: header.sys_flag,
+                born_at: header.born_at,
+                flag: header.flag,
+                properties: header.properties,
+                redeliveries: 0,
+                unit_mode: false,
+                born_host: session.peer.address.to_string(),
+                store_host: session.store_host.to_string(),
+                stored_at: now(),
+            };
+            let push = Frame::request(request::PUSH_REPLY, &push).with_body(frame.body);
+            match requester.ask(push, REQUESTER_PATIENCE).await {
+                Some(taken) if taken.code == response::SUCCESS => {
+                    Ok(Frame::success(&session.sent(stored, 1)))
+                }
+                _ => Err(undeliverable("the requester did not take the reply")),
+            }
+        }))
+    }
+}

@@ -1,0 +1,111 @@
+//! Dead letters: messages that a group will not be given again unless an operator replays them.
+//!
+//! Each is a record in `%DLQ%group`, which reads as an ordinary topic, and a row that lasts for as
+//! long as it is open.
+
+use halfmoon_protocol::filter::TagHash;
+use halfmoon_protocol::{Message, Name, Position, names};
+use halfmoon_store::tables::{DeadLetter, DeadLetters, DeadReason, Group, GroupMode, Offsets};
+use halfmoon_store::{Content, Error, Happening, Queue};
+use serde::{Deserialize, Serialize};
+
+use super::retries::Unhandled;
+use super::{Effect, Refusal, Rule, State, Stop, Stored, Trouble};
+
+/// Says that a member of `group` is skipping these records, although another member wants them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PassOver {
+    pub group: Name,
+    pub positions: Vec<Position>,
+}
+
+impl Rule for PassOver {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        for position in self.positions {
+            if let Some(skipped) = state.unhandled_delivery(&self.group, position)? {
+                state.bury(&skipped, skipped.redeliveries, DeadReason::MixedSubscriptions);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns dead letters to their group alone, each with a fresh budget, and counts those that were
+/// open. The proposer should have read their records, which may be old.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replay {
+    pub group: Name,
+    /// First positions, as in the keys of [`DeadLetters`].
+    pub messages: Vec<Position>,
+}
+
+impl Rule for Replay {
+    type Output = usize;
+
+    fn apply(self, state: &mut State) -> Result<usize, Stop> {
+        let group = state.group(&self.group)?;
+        state.check_receives_retries(&group)?;
+        let mut replayed = 0;
+        for first in self.messages {
+            if state.store.get::<DeadLetters>(&(group.id, first))?.is_none() {
+                continue;
+            }
+            let record = state.store.record(first)?.ok_or(Error::Damaged("a dead letter"))?;
+            let tag = TagHash::of(state.store.original(record.content)?.message.tag());
+            let replay = state.redeliver(&group, first, tag, 0, None);
+            state.store.delete::<DeadLetters>(&(group.id, first));
+            state.note(first, Happening::Replayed { group: group.id, replay });
+            replayed += 1;
+        }
+        Ok(replayed)
+    }
+}
+
+impl State {
+    fn check_receives_retries(&mut self, group: &Group) -> Result<(), Stop> {
+        match group.mode {
+            None | Some(GroupMode::WithRetries) => Ok(()),
+            Some(GroupMode::Broadcast) => {
+                Err(Refusal::ReplayToBroadcast(group.name.clone()).into())
+            }
+            // An application that pulls may read the retry topic without having said so.
+            Some(GroupMode::WithoutRetries) => {
+                let queue = self.retry_queue(group);
+                let offset = self.store.get::<Offsets>(&(group.id, queue))?;
+                offset.map(drop).ok_or_else(|| Refusal::ReplayToNoReader(group.name.clone()).into())
+            }
+        }
+    }
+
+    /// Makes a dead letter of a message that is in the log.
+    pub(super) fn bury(&mut self, message: &Unhandled, deliveries: u32, reason: DeadReason) {
+        let queue = self.dead_letter_queue(&message.group);
+        let letter = self.append(queue, deliveries, Content::Redelivery(message.first));
+        self.publish_when_due(letter, queue, message.tag, None);
+        let letter = DeadLetter { letter, died_at: self.now, deliveries, reason };
+        self.open_dead_letter(&message.group, message.first, &letter);
+    }
+
+    /// Makes a dead letter of a consumer's own copy of a message.
+    pub(super) fn bury_copy(&mut self, group: &Group, message: Message, deliveries: u32) -> Stored {
+        let queue = self.dead_letter_queue(group);
+        let stored = self.store_message(message, queue, deliveries, None);
+        let (letter, reason) = (stored.position, DeadReason::RetriesExhausted);
+        let dead = DeadLetter { letter, died_at: self.now, deliveries, reason };
+        self.open_dead_letter(group, letter, &dead);
+        stored
+    }
+
+    fn dead_letter_queue(&mut self, group: &Group) -> Queue {
+        self.queue_of_group_topic(names::dead_letter_topic(&group.name))
+    }
+
+    fn open_dead_letter(&mut self, group: &Group, first: Position, dead: &DeadLetter) {
+        self.store.put::<DeadLetters>(&(group.id, first), dead);
+        let DeadLetter { letter, reason, .. } = *dead;
+        self.note(first, Happening::Died { group: group.id, letter, reason });
+        self.effects.push(Effect::Trouble(Trouble::DeadLetter { group: group.name.clone() }));
+    }
+}

@@ -1,0 +1,86 @@
+//! Consumer groups. One comes into being, with its retry topic, when it is first named.
+
+use std::sync::Arc;
+
+use halfmoon_protocol::{Name, limits, names};
+use halfmoon_store::tables::{Group, GroupConfig, GroupMode};
+use serde::{Deserialize, Serialize};
+
+use super::{Refusal, Rule, State, Stop};
+
+/// Records how a group's members consume, which decides whether a replay can reach them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinGroup {
+    pub group: Name,
+    pub mode: GroupMode,
+}
+
+impl Rule for JoinGroup {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let group = state.group_or_new(&self.group)?;
+        state.queue_of_group_topic(names::retry_topic(&group.name));
+        if group.mode != Some(self.mode) {
+            state.store.update_group(Group { mode: Some(self.mode), ..Group::clone(&group) });
+        }
+        Ok(())
+    }
+}
+
+/// Creates a group, or changes its settings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConfigureGroup {
+    pub group: Name,
+    pub config: GroupConfig,
+}
+
+impl Rule for ConfigureGroup {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let group = state.group_or_new(&self.group)?;
+        state.store.update_group(Group { config: self.config, ..Group::clone(&group) });
+        Ok(())
+    }
+}
+
+/// Deletes a group with its offsets, retries and dead letters. The proposer decides whether that is
+/// acceptable.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeleteGroup(pub Name);
+
+impl Rule for DeleteGroup {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let group = state.group(&self.0)?;
+        for name in [names::retry_topic(&group.name), names::dead_letter_topic(&group.name)] {
+            if let Some(topic) = state.topic(&name).cloned() {
+                state.store.delete_topic(topic);
+            }
+        }
+        state.store.delete_group(group);
+        Ok(())
+    }
+}
+
+impl State {
+    pub(super) fn group(&self, name: &Name) -> Result<Arc<Group>, Refusal> {
+        let group = self.store.catalog().groups.named(name);
+        group.cloned().ok_or_else(|| Refusal::NoSuchGroup(name.clone()))
+    }
+
+    pub(super) fn group_or_new(&mut self, name: &Name) -> Result<Arc<Group>, Refusal> {
+        if let Ok(group) = self.group(name) {
+            return Ok(group);
+        }
+        names::Kind::ConsumerGroup.validate(name)?;
+        if self.store.catalog().groups.count() >= limits::GROUPS {
+            return Err(Refusal::TooManyGroups);
+        }
+        // Tools find a group by the route of its retry topic.
+        self.queue_of_group_topic(names::retry_topic(name));
+        Ok(self.store.create_group(name.clone()))
+    }
+}

@@ -1,0 +1,146 @@
+//! The broker's rules: what each [`Command`] does to the stored state.
+//!
+//! Rules read no clock, randomness, local setting or hash-map order, and they talk to nobody. They
+//! are told the time, change the store's open batch, and leave [`Effect`]s for their caller to act on
+//! once that batch is durable. So they reach the same state however commands are grouped, and a
+//! test can move time. A rule checks everything before it changes anything that matters.
+
+mod checks;
+mod command;
+mod dead_letters;
+mod groups;
+mod locks;
+mod open_halves;
+mod progress;
+mod publish;
+mod refusal;
+mod retries;
+mod schedule;
+mod topics;
+mod transactions;
+
+use halfmoon_protocol::{Name, Position, Timestamp};
+use halfmoon_store::{Event, Happening, Queue, Store, Writer};
+use serde::{Deserialize, Serialize};
+
+pub use self::checks::{Check, WithdrawCheck};
+pub use self::command::{Command, Outcome, Proposal, Rule};
+pub use self::dead_letters::{PassOver, Replay};
+pub use self::groups::{ConfigureGroup, DeleteGroup, JoinGroup};
+pub use self::locks::{LockQueues, UnlockQueues};
+pub use self::progress::{CommitOffsets, StartOffset};
+pub use self::publish::{Publish, Stored};
+pub use self::refusal::Refusal;
+pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
+pub use self::schedule::{Delay, Recall};
+pub use self::topics::{DeleteTopic, Destination, PutTopic};
+pub use self::transactions::{Claim, Prepare, Settle, Settled};
+use self::{open_halves::OpenHalves, refusal::Stop};
+use crate::Policy;
+
+/// Everything that rules act on.
+pub struct State {
+    store: Writer,
+    now: Timestamp,
+    policy: Policy,
+    halves: OpenHalves,
+    /// No timer is due before this. Scans start here, past the tombstones of those that have fired.
+    timers_from: (Timestamp, Position),
+    effects: Vec<Effect>,
+}
+
+/// What the world outside should learn of once a batch is durable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The queue has new messages.
+    Arrival(Queue),
+    /// The producer group has a check to answer at this time.
+    CheckDue { group: Name, at: Timestamp },
+    /// Something now waits for an operator.
+    Trouble(Trouble),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    Parked { producer_group: Name },
+    Conflict { producer_group: Name },
+    DeadLetter { group: Name },
+}
+
+impl State {
+    /// Takes up where the store's last durable batch left off.
+    pub fn recover(store: Writer, now: Timestamp) -> halfmoon_store::Result<Self> {
+        let (policy, halves, timers_from, effects) = Default::default();
+        let mut state = Self { store, now, policy, halves, timers_from, effects };
+        state.recover_open_halves()?;
+        Ok(state)
+    }
+
+    /// The view of what has been committed.
+    pub fn store(&self) -> &Store {
+        self.store.store()
+    }
+
+    /// Applies `command` at the time `now`. An outer error is fatal, as for [`commit`](Self::commit).
+    pub fn apply(
+        &mut self,
+        command: Command,
+        now: Timestamp,
+    ) -> halfmoon_store::Result<Result<Outcome, Refusal>> {
+        self.now = now;
+        match command.apply(self) {
+            Ok(outcome) => Ok(Ok(outcome)),
+            Err(Stop::Refused(refusal)) => Ok(Err(refusal)),
+            Err(Stop::Failed(error)) => Err(error),
+        }
+    }
+
+    /// When a [`Tick`] may next have something to do.
+    pub fn next_tick(&self) -> Timestamp {
+        self.timers_from.0.min(self.halves.next_change())
+    }
+
+    /// Roughly how much is waiting to be committed.
+    pub fn batch_bytes(&self) -> usize {
+        self.store.batch_bytes()
+    }
+
+    /// Makes everything applied so far durable. After an error this state must not be used again.
+    pub fn commit(&mut self) -> halfmoon_store::Result<Vec<Effect>> {
+        let young_from = self.halves.oldest_young().unwrap_or(self.store.next_position());
+        self.store.set_young_from(young_from);
+        let grown = self.store.commit()?;
+        self.effects.extend(grown.into_iter().map(Effect::Arrival));
+        Ok(std::mem::take(&mut self.effects))
+    }
+
+    fn note(&mut self, position: Position, what: Happening) {
+        self.store.note(position, &Event { at: self.now, what });
+    }
+}
+
+/// Lets time pass: timers fire, and young halves age.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tick;
+
+impl Rule for Tick {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        state.age_open_halves();
+        state.fire_timers()
+    }
+}
+
+/// Replaces the settings that rules use. Deadlines that are already set stay as they are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetPolicy(pub Policy);
+
+impl Rule for SetPolicy {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        state.policy = self.0;
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! Where open transactions are kept.
+//!
+//! Most end within milliseconds, so a *young* one is only in the log and in a list in memory, and
+//! costs no RocksDB key. After a second it moves to the tables, where any number can wait. The store
+//! remembers where the young ones begin, and a restart finds them by reading the log from there.
+//! No other rule can tell the two places apart.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use halfmoon_protocol::{Position, Timestamp};
+use halfmoon_store::tables::{
+    self, CheckDeadlines, NextStep, OpenTransaction, OpenTransactions, Timer, Timers,
+};
+use halfmoon_store::{Happening, Result};
+
+use super::{Effect, State};
+
+/// Also bounds how much of the log a restart reads.
+const YOUNG_FOR: Duration = Duration::from_secs(1);
+const MOST_YOUNG: usize = 1 << 16;
+/// How long a resend can join its first half.
+const RESEND_WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct OpenHalves {
+    /// By position. A settled one leaves `None` until it reaches the front.
+    young: VecDeque<(Position, Option<OpenTransaction>)>,
+    /// The open halves that a resend could join, by fingerprint.
+    joinable: HashMap<u64, Position>,
+    /// When those that are no longer young stop being joinable, with their fingerprints.
+    joinable_until: VecDeque<(Timestamp, u64, Position)>,
+}
+
+impl OpenHalves {
+    pub fn oldest_young(&self) -> Option<Position> {
+        self.young.front().map(|&(position, _)| position)
+    }
+
+    /// When ageing next has something to do.
+    pub fn next_change(&self) -> Timestamp {
+        let oldest = self.young.front().and_then(|(_, open)| open.as_ref());
+        let grown_up = oldest.map_or(Timestamp::MAX, |open| open.stored_at + YOUNG_FOR);
+        self.joinable_until.front().map_or(grown_up, |&(until, ..)| until.min(grown_up))
+    }
+
+    fn young_index(&self, position: Position) -> Option<usize> {
+        let index = self.young.binary_search_by_key(&position, |&(position, _)| position).ok()?;
+        self.young[index].1.is_some().then_some(index)
+    }
+
+    fn take_young(&mut self, index: usize) -> Option<(Position, OpenTransaction)> {
+        let (position, open) = self.young.get_mut(index)?;
+        let taken = (*position, open.take()?);
+        while let Some((_, None)) = self.young.front() {
+            self.young.pop_front();
+        }
+        Some(taken)
+    }
+
+    fn make_unjoinable(&mut self, fingerprint: u64, position: Position) {
+        if let Entry::Occupied(entry) = self.joinable.entry(fingerprint)
+            && *entry.get() == position
+        {
+            entry.remove();
+        }
+    }
+
+    fn limit_joining(&mut self, position: Position, open: &OpenTransaction) {
+        self.joinable_until.push_back((open.stored_at + RESEND_WINDOW, open.fingerprint, position));
+    }
+}
+
+impl State {
+    pub(super) fn open_half(&self, position: Position) -> Result<Option<OpenTransaction>> {
+        match self.halves.young_index(position) {
+            Some(index) => Ok(self.halves.young[index].1.clone()),
+            None => self.store.get::<OpenTransactions>(&position),
+        }
+    }
+
+    /// An open half, under a minute old, with the same fingerprint as `like`.
+    pub(super) fn recent_half_like(
+        &self,
+        like: &OpenTransaction,
+    ) -> Result<Option<(Position, OpenTransaction)>> {
+        let Some(&position) = self.halves.joinable.get(&like.fingerprint) else { return Ok(None) };
+        let open = self.open_half(position)?;
+        let recent = open.filter(|open| self.now.since(open.stored_at) < RESEND_WINDOW);
+        Ok(recent.map(|open| (position, open)))
+    }
+
+    /// Adds the half that was appended last.
+    pub(super) fn add_open_half(&mut self, position: Position, open: OpenTransaction) {
+        self.halves.joinable.insert(open.fingerprint, position);
+        if matches!(open.next, NextStep::Check(at) if at >= open.stored_at + YOUNG_FOR) {
+            self.halves.young.push_back((position, Some(open)));
+            if self.halves.young.len() > MOST_YOUNG {
+                self.move_young_to_tables(0);
+            }
+        } else {
+            self.halves.limit_joining(position, &open);
+            self.put_in_tables(position, &open);
+        }
+    }
+
+    /// Replaces the open transaction whose next step was `was`.
+    pub(super) fn update_open_half(
+        &mut self,
+        position: Position,
+        was: NextStep,
+        open: &OpenTransaction,
+    ) {
+        if let Some(index) = self.halves.young_index(position) {
+            self.move_young_to_tables(index);
+        }
+        self.cancel_step(position, open, was);
+        self.put_in_tables(position, open);
+    }
+
+    pub(super) fn remove_open_half(&mut self, position: Position, open: &OpenTransaction) {
+        self.halves.make_unjoinable(open.fingerprint, position);
+        match self.halves.young_index(position) {
+            Some(index) => _ = self.halves.take_young(index),
+            None => {
+                self.cancel_step(position, open, open.next);
+                self.store.delete::<OpenTransactions>(&position);
+            }
+        }
+    }
+
+    pub(super) fn age_open_halves(&mut self) {
+        while let Some((_, Some(oldest))) = self.halves.young.front()
+            && oldest.stored_at + YOUNG_FOR <= self.now
+        {
+            self.move_young_to_tables(0);
+        }
+        while let Some(&(until, fingerprint, position)) = self.halves.joinable_until.front()
+            && until <= self.now
+        {
+            self.halves.joinable_until.pop_front();
+            self.halves.make_unjoinable(fingerprint, position);
+            if self.halves.joinable_until.is_empty() {
+                self.halves.joinable_until.shrink_to(1024);
+                self.halves.joinable.shrink_to(1024);
+            }
+        }
+    }
+
+    fn move_young_to_tables(&mut self, index: usize) {
+        if let Some((position, open)) = self.halves.take_young(index) {
+            self.halves.limit_joining(position, &open);
+            self.put_in_tables(position, &open);
+        }
+    }
+
+    fn put_in_tables(&mut self, position: Position, open: &OpenTransaction) {
+        self.store.put::<OpenTransactions>(&position, open);
+        match open.next {
+            NextStep::Check(at) => {
+                self.store.put::<CheckDeadlines>(&(open.group.clone(), (at, position)), &());
+                self.effects.push(Effect::CheckDue { group: open.group.clone(), at });
+            }
+            NextStep::Park(at) => self.set_timer(at, position, Timer::Park),
+            NextStep::None => {}
+        }
+    }
+
+    fn cancel_step(&mut self, position: Position, open: &OpenTransaction, step: NextStep) {
+        match step {
+            NextStep::Check(at) => {
+                self.store.delete::<CheckDeadlines>(&(open.group.clone(), (at, position)));
+            }
+            NextStep::Park(at) => self.store.delete::<Timers>(&(at, position)),
+            NextStep::None => {}
+        }
+    }
+
+    pub(super) fn recover_open_halves(&mut self) -> Result<()> {
+        let store = self.store().clone();
+        for row in store.scan_backwards::<OpenTransactions>(tables::all()) {
+            let (position, open) = row?;
+            let until = open.stored_at + RESEND_WINDOW;
+            if until <= self.now {
+                break;
+            }
+            self.halves.joinable.entry(open.fingerprint).or_insert(position);
+            self.halves.joinable_until.push_front((until, open.fingerprint, position));
+        }
+        for record in store.reader().records_from(self.store.young_from()) {
+            let (position, record) = record?;
+            let Ok(open) = self.open_transaction(&record) else { continue };
+            let history = store.history(position)?;
+            let is_decided = history.iter().any(|e| matches!(e.what, Happening::Decided { .. }));
+            if !is_decided && store.get::<OpenTransactions>(&position)?.is_none() {
+                self.add_open_half(position, open);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! A group's progress: for each queue, the next offset that it will consume.
+
+use std::time::Duration;
+
+use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
+use halfmoon_store::Queue;
+use halfmoon_store::tables::Offsets;
+use serde::{Deserialize, Serialize};
+
+use super::{Rule, State, Stop};
+
+/// A queue whose first message is younger than this is read from the start by a new group, so that
+/// it does not matter whether producer or consumer was deployed first.
+const YOUNG_QUEUE: Duration = Duration::from_secs(24 * 3600);
+
+/// Stores a group's offsets. One may be lower than the last, as after a reset.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommitOffsets {
+    pub group: Name,
+    pub offsets: Vec<(Queue, QueueOffset)>,
+}
+
+impl Rule for CommitOffsets {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let group = state.group_or_new(&self.group)?;
+        for (queue, offset) in self.offsets {
+            // Idle consumers repeat their offsets every few seconds, which need not cost a sync.
+            if state.store.get::<Offsets>(&(group.id, queue))? != Some(offset) {
+                state.store.put::<Offsets>(&(group.id, queue), &offset);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Asks where a group goes on in a queue. `None` leaves that to the consumer's own setting. It
+/// changes nothing, and is a command so that it sees every commit made before it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StartOffset {
+    pub group: Name,
+    pub queue: Queue,
+    /// Whether the consumer wants to start at a time, if its group is new to the topic.
+    pub from_time: bool,
+    /// Whether to give the stored offset or nothing.
+    pub stored_only: bool,
+}
+
+impl Rule for StartOffset {
+    type Output = Option<QueueOffset>;
+
+    fn apply(self, state: &mut State) -> Result<Option<QueueOffset>, Stop> {
+        let Self { queue, .. } = self;
+        let mut reads_topic = false;
+        if let Ok(group) = state.group(&self.group) {
+            if let Some(stored) = state.store.get::<Offsets>(&(group.id, queue))? {
+                return Ok(Some(stored));
+            }
+            let [first, last] =
+                [0, u16::MAX].map(|id| (group.id, Queue { id: QueueId(id), ..queue }));
+            reads_topic = !state.store.scan::<Offsets>(first..=last, 1)?.is_empty();
+        }
+        if self.stored_only {
+            return Ok(None);
+        }
+        let offsets = state.store.offsets(queue);
+        let topic = state.store.catalog().topics.numbered(queue.topic);
+        let is_retry =
+            topic.is_some_and(|topic| names::group_of_retry_topic(&topic.name).is_some());
+        if is_retry || reads_topic {
+            return Ok(Some(offsets.start));
+        }
+        let zero = QueueOffset(0);
+        let is_young = match state.store.entry(queue, zero)? {
+            Some(first) => state.now.since(first.published_at) < YOUNG_QUEUE,
+            None => offsets.end == zero,
+        };
+        Ok((is_young && !self.from_time).then_some(zero))
+    }
+}

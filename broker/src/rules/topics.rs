@@ -1,0 +1,103 @@
+//! Topics: creating, changing and deleting them, and finding the queue that a send is for.
+
+use std::sync::Arc;
+
+use halfmoon_protocol::{Name, QueueId, limits, names};
+use halfmoon_store::Queue;
+use halfmoon_store::tables::{Topic, TopicConfig};
+use serde::{Deserialize, Serialize};
+
+use super::{Refusal, Rule, State, Stop};
+
+/// Creates a topic, or changes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PutTopic {
+    pub name: Name,
+    pub config: TopicConfig,
+}
+
+impl Rule for PutTopic {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        state.put_topic(self.name, self.config)?;
+        Ok(())
+    }
+}
+
+/// Deletes a topic and whatever is in it or on its way there. The proposer decides whether that is
+/// acceptable.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeleteTopic(pub Name);
+
+impl Rule for DeleteTopic {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let topic = state.topic(&self.0).cloned().ok_or(Refusal::NoSuchTopic(self.0))?;
+        state.store.delete_topic(topic);
+        Ok(())
+    }
+}
+
+/// Where in its topic a send wants to go.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Destination {
+    /// `None` leaves the choice to the broker.
+    pub queue: Option<QueueId>,
+    /// If the topic does not exist, create it with this many queues.
+    pub create_with: Option<u16>,
+}
+
+impl State {
+    pub(super) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.store.catalog().topics.named(name)
+    }
+
+    fn put_topic(&mut self, name: Name, config: TopicConfig) -> Result<Arc<Topic>, Refusal> {
+        names::Kind::Topic.validate(&name)?;
+        if names::is_reserved_topic(&name) {
+            return Err(Refusal::ReservedTopic(name));
+        }
+        if !(1..=limits::QUEUES_PER_TOPIC).contains(&config.queues()) {
+            return Err(Refusal::QueueCount(config.queues()));
+        }
+        if self.topic(&name).is_none() && self.store.catalog().topics.count() >= limits::TOPICS {
+            return Err(Refusal::TooManyTopics);
+        }
+        Ok(self.store.put_topic(name, config))
+    }
+
+    pub(super) fn queue_for_send(
+        &mut self,
+        name: &Name,
+        destination: Destination,
+    ) -> Result<Queue, Refusal> {
+        let topic = match (self.topic(name), destination.create_with) {
+            (Some(topic), _) => topic,
+            (None, Some(queues)) => {
+                &self.put_topic(name.clone(), TopicConfig::with_queues(queues))?
+            }
+            (None, None) => {
+                names::Kind::Topic.validate(name)?;
+                return Err(Refusal::NoSuchTopic(name.clone()));
+            }
+        };
+        let TopicConfig { writable, write_queues, .. } = topic.config;
+        if !writable || write_queues == 0 {
+            return Err(Refusal::NotWritable(name.clone()));
+        }
+        let in_turn = || QueueId((self.store.next_position().0 % u64::from(write_queues)) as u16);
+        let queue = destination.queue.unwrap_or_else(in_turn);
+        topic.queue(queue).ok_or_else(|| Refusal::NoSuchQueue { topic: name.clone(), queue })
+    }
+
+    /// The queue of a group's retry or dead-letter topic, which is created on first use.
+    pub(super) fn queue_of_group_topic(&mut self, name: Name) -> Queue {
+        let topic = match self.topic(&name) {
+            Some(topic) => topic.id,
+            None => self.store.put_topic(name, TopicConfig::with_queues(1)).id,
+        };
+        Queue { topic, id: QueueId(0) }
+    }
+}

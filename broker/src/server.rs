@@ -1,0 +1,191 @@
+//! A broker from start to stop: its ports, its writer, and its background work.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use halfmoon_protocol::names;
+use halfmoon_store::tables::TopicConfig;
+use halfmoon_store::{OpenError, Store};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::broker::{Broker, Failure};
+use crate::rules::{Command, PutTopic, SetPolicy, State};
+use crate::writer::{Writer, now};
+use crate::{Settings, checker, progress, remoting};
+
+/// Often enough that the index finds new records still in memory.
+const INDEX_EVERY: Duration = Duration::from_millis(100);
+
+/// A broker that has its store and its ports, and is ready to [`run`](Self::run).
+pub struct Server {
+    broker: Arc<Broker>,
+    writer: Writer,
+    remoting: Vec<TcpListener>,
+    http: TcpListener,
+}
+
+/// Where a broker listens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Addresses {
+    pub namesrv: SocketAddr,
+    pub broker: SocketAddr,
+    pub http: SocketAddr,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "listening on {0} would let anyone who can reach it read, send and delete messages; \
+         listen on 127.0.0.1, or pass --allow-anonymous if the network is trusted"
+    )]
+    Exposed(IpAddr),
+    #[error(
+        "{address} is already in use; stop what is listening there, or pass a different {flag}"
+    )]
+    PortTaken { address: SocketAddr, flag: &'static str },
+    #[error("cannot listen on {address}: {cause}; check --listen and {flag}")]
+    Listen { address: SocketAddr, flag: &'static str, cause: io::Error },
+    #[error(transparent)]
+    Open(#[from] OpenError),
+}
+
+/// The store failed while the broker ran.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; everything acknowledged is on the disk, so fix the cause and start the broker again")]
+pub struct RunError(halfmoon_store::Error);
+
+impl Server {
+    /// Opens the store and binds the ports.
+    pub async fn bind(settings: Settings) -> Result<Self, StartError> {
+        if !settings.listen.to_canonical().is_loopback() && !settings.allow_anonymous {
+            return Err(StartError::Exposed(settings.listen));
+        }
+        // Clients take an open port for a ready broker, so the store comes first.
+        let opening = settings.clone();
+        let state = tokio::task::spawn_blocking(move || open(&opening)).await;
+        let state = state.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+
+        let ip = settings.listen;
+        let (broker, broker_address) = listen(ip, settings.broker_port, "--broker-port").await?;
+        let (http, http_address) = listen(ip, settings.http_port, "--http-port").await?;
+        let (namesrv, namesrv_address) =
+            listen(ip, settings.namesrv_port, "--namesrv-port").await?;
+        let mut remoting = vec![broker, namesrv];
+        // Few clients use the VIP port, and nobody chose it, so the broker does not insist on it.
+        if let Some(vip_port) = settings.broker_port.checked_sub(2).filter(|&port| port > 0) {
+            match listen(ip, vip_port, "--broker-port").await {
+                Ok((vip, _)) => remoting.push(vip),
+                Err(error) => warn!("clients with vipChannelEnabled cannot connect: {error}"),
+            }
+        }
+
+        let addresses =
+            Addresses { namesrv: namesrv_address, broker: broker_address, http: http_address };
+        let store = state.store().clone();
+        let (writer, queue) = Writer::new(state);
+        let broker = Arc::new(Broker::new(settings, addresses, store, queue));
+        Ok(Self { broker, writer, remoting, http })
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        self.broker.addresses
+    }
+
+    /// Serves until `shutdown` ends or the store fails. It returns once every task has ended and
+    /// the data directory is free again.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
+        let Self { broker, writer, remoting, http } = self;
+        let stop = CancellationToken::new();
+        let _stop_if_dropped = stop.drop_guard_ref();
+
+        let (releaser, stop_with_writer) = (broker.clone(), stop.clone().drop_guard());
+        let writer = tokio::task::spawn_blocking(move || {
+            let _stop_with_writer = stop_with_writer;
+            writer.run(|effects| releaser.release(effects))
+        });
+        let close_writer = broker.writer.close_on_drop();
+        for listener in remoting {
+            broker.tasks.spawn(remoting::serve(listener, broker.clone(), stop.clone()));
+        }
+        let _http = http;
+
+        let background = tokio::select! {
+            () = shutdown => Ok(()),
+            () = stop.cancelled() => Ok(()),
+            ended = checker::run(&broker) => ended,
+            ended = write_offsets(&broker) => ended,
+            ended = update_index(&broker) => ended,
+        };
+        stop.cancel();
+        broker.tasks.close();
+        broker.tasks.wait().await;
+        // If this fails, the writer has the reason.
+        _ = broker.write_offsets().await;
+        drop(close_writer);
+        let written = writer.await;
+        written
+            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+            .map_err(RunError)?;
+        match background {
+            Err(Failure::Store(error)) => Err(RunError(error)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn open(settings: &Settings) -> Result<State, OpenError> {
+    let store = halfmoon_store::open(&settings.data_dir, now())?;
+    let prepare = || {
+        let mut state = State::recover(store, now())?;
+        let mut commands: Vec<Command> = vec![SetPolicy(settings.policy.clone()).into()];
+        // Clients send to these without offering to create them.
+        for name in [names::TRACE_TOPIC.into(), names::reply_topic(&settings.cluster_name)] {
+            if state.store().topic(&name).is_none() {
+                commands.push(PutTopic { name, config: TopicConfig::with_queues(1) }.into());
+            }
+        }
+        for command in commands {
+            if let Err(refusal) = state.apply(command, now())? {
+                warn!("cannot create a built-in topic: {refusal}");
+            }
+        }
+        state.commit()?;
+        Ok(state)
+    };
+    prepare().map_err(|cause| OpenError::Store { dir: settings.data_dir.clone(), cause })
+}
+
+async fn listen(
+    ip: IpAddr,
+    port: u16,
+    flag: &'static str,
+) -> Result<(TcpListener, SocketAddr), StartError> {
+    let address = SocketAddr::new(ip, port);
+    let bind = async {
+        let listener = TcpListener::bind(address).await?;
+        listener.local_addr().map(|bound| (listener, bound))
+    };
+    bind.await.map_err(|cause| match cause.kind() {
+        io::ErrorKind::AddrInUse => StartError::PortTaken { address, flag },
+        _ => StartError::Listen { address, flag, cause },
+    })
+}
+
+async fn write_offsets(broker: &Broker) -> Result<(), Failure> {
+    loop {
+        sleep(progress::WRITE_EVERY).await;
+        broker.write_offsets().await?;
+    }
+}
+
+async fn update_index(broker: &Broker) -> Result<(), Failure> {
+    loop {
+        sleep(INDEX_EVERY).await;
+        broker.read(Store::update_index).await?;
+    }
+}

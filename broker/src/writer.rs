@@ -1,0 +1,121 @@
+//! The one thread that changes anything: it applies commands, syncs them, and then releases what
+//! waited for them.
+//!
+//! Commands that arrive during one sync share the next, so load grows the batch and not the number
+//! of syncs, and an idle broker adds no delay. After a failed write nobody knows what reached the
+//! disk, so the writer stops, and with it the broker; a restart recovers from what is there.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, SystemTime};
+
+use halfmoon_protocol::Timestamp;
+use tokio::sync::oneshot;
+
+use crate::rules::{Command, Effect, Outcome, Refusal, State, Tick};
+
+/// A larger batch would save no syncs worth having, and keep its first reply waiting.
+const BATCH_BYTES: usize = 4 << 20;
+/// How much may wait for the writer before new sends are refused.
+const QUEUE_BYTES: usize = 64 << 20;
+/// Bounds how late a timer fires after the clock has been set forward.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// The broker's clock.
+pub fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// What became of each command of a submission, in order.
+pub type Outcomes = Vec<Result<Outcome, Refusal>>;
+
+/// Commands that are applied together.
+pub struct Submission {
+    pub commands: Vec<Command>,
+    /// Roughly the memory that they hold.
+    pub bytes: usize,
+    /// Dropped without a value if the writer has stopped.
+    pub reply: oneshot::Sender<Outcomes>,
+}
+
+/// The way to the writer.
+#[derive(Clone)]
+pub struct Queue {
+    /// `None` asks the writer to stop.
+    sender: mpsc::Sender<Option<Submission>>,
+    queued_bytes: Arc<AtomicUsize>,
+}
+
+impl Queue {
+    pub fn push(&self, submission: Submission) {
+        self.queued_bytes.fetch_add(submission.bytes, Relaxed);
+        _ = self.sender.send(Some(submission));
+    }
+
+    /// Whether the disk has fallen so far behind that no new work should be started.
+    pub fn is_overloaded(&self) -> bool {
+        self.queued_bytes.load(Relaxed) > QUEUE_BYTES
+    }
+
+    /// A guard whose end stops the writer, once that has finished everything queued before.
+    pub fn close_on_drop(&self) -> impl Drop + use<> {
+        struct Closer(mpsc::Sender<Option<Submission>>);
+        impl Drop for Closer {
+            fn drop(&mut self) {
+                _ = self.0.send(None);
+            }
+        }
+        Closer(self.sender.clone())
+    }
+}
+
+pub struct Writer {
+    state: State,
+    receiver: mpsc::Receiver<Option<Submission>>,
+    queued_bytes: Arc<AtomicUsize>,
+}
+
+impl Writer {
+    pub fn new(state: State) -> (Self, Queue) {
+        let (sender, receiver) = mpsc::channel();
+        let queued_bytes = Arc::<AtomicUsize>::default();
+        (
+            Self { state, receiver, queued_bytes: queued_bytes.clone() },
+            Queue { sender, queued_bytes },
+        )
+    }
+
+    /// Blocks until the queue is closed or a write fails. `release` gets each durable batch's effects.
+    pub fn run(mut self, release: impl Fn(Vec<Effect>)) -> halfmoon_store::Result<()> {
+        let mut replies = Vec::new();
+        let mut is_closed = false;
+        while !is_closed {
+            let sleep = self.state.next_tick().since(now()).min(LONGEST_SLEEP);
+            let mut next = self.receiver.recv_timeout(sleep);
+            let now = now();
+            if self.state.next_tick() <= now {
+                _ = self.state.apply(Tick.into(), now)?;
+            }
+            let mut taken_bytes = 0;
+            while let Ok(Some(Submission { commands, bytes, reply })) = next {
+                let outcomes = commands.into_iter().map(|command| self.state.apply(command, now));
+                replies.push((reply, outcomes.collect::<Result<Outcomes, _>>()?));
+                taken_bytes += bytes;
+                next = match self.state.batch_bytes().max(taken_bytes) < BATCH_BYTES {
+                    true => self.receiver.try_recv().map_err(|_| RecvTimeoutError::Timeout),
+                    false => Err(RecvTimeoutError::Timeout),
+                };
+            }
+            is_closed = matches!(next, Ok(None) | Err(RecvTimeoutError::Disconnected));
+
+            let effects = self.state.commit()?;
+            self.queued_bytes.fetch_sub(taken_bytes, Relaxed);
+            for (reply, outcomes) in replies.drain(..) {
+                _ = reply.send(outcomes);
+            }
+            release(effects);
+        }
+        Ok(())
+    }
+}
