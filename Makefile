@@ -51,3 +51,15 @@ rust-tools:
 
 java-tools:
 	@scripts/require jdk maven
+
+.PHONY: test-client-halfmoon test-client-apache
+test-all: test-client-halfmoon test-client-apache
+
+# These tests mostly wait, so more of them run at once than there are cores.
+CLIENT_SUITE := cargo test --locked --package halfmoon-tests --test client -- --include-ignored --test-threads 6
+
+test-client-halfmoon: rust-tools java-tools
+	HALFMOON_TEST_BROKER=halfmoon $(CLIENT_SUITE)
+
+test-client-apache: rust-tools java-tools
+	HALFMOON_TEST_BROKER=apache $(CLIENT_SUITE) --skip halfmoon_only::

@@ -13,6 +13,7 @@
   <packaging>pom</packaging>
 
   <modules>
+    <module>peer</module>
     <module>support</module>
     <module>flash-sale</module>
   </modules>

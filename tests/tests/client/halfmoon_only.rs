@@ -1,0 +1,66 @@
+//! What the client offers only with Halfmoon behind it.
+
+use std::time::Duration;
+
+use halfmoon_client::{Outcome, Transaction, VerdictError};
+use halfmoon_protocol::remoting::codes::{request, response};
+use halfmoon_protocol::remoting::{Frame, headers};
+use halfmoon_protocol::{OffsetId, Verdict};
+use halfmoon_tests::{Broker, ask};
+
+use crate::shop::{Shop, take, take_texts};
+
+async fn prepared(shop: &Shop, message: halfmoon_client::Message) -> Transaction {
+    let never = |_| async { Ok(Outcome::Unknown) };
+    let client = shop.broker.client().await;
+    let producer = client.transactional_producer(&shop.group, [&shop.topic], never).await;
+    producer.unwrap().prepare(message).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_durable_commit_is_visible_at_once_and_after_a_restart() {
+    let mut shop = Shop::on(Broker::halfmoon().await, 1).await;
+    prepared(&shop, shop.message("paid")).await.commit_durably().await.unwrap();
+    assert_eq!(shop.published().await, 1);
+    shop.broker.stop().await;
+    shop.broker.resume().await;
+    assert_eq!(shop.published().await, 1);
+}
+
+#[tokio::test]
+async fn a_verdict_that_contradicts_the_recorded_one_is_rejected() {
+    let shop = Shop::on(Broker::halfmoon().await, 1).await;
+    let transaction = prepared(&shop, shop.message("paid")).await;
+    let commit = headers::EndTransaction {
+        producer_group: shop.group.as_str().into(),
+        position: transaction.receipt().offset_id().parse::<OffsetId>().unwrap().position,
+        verdict: Some(Verdict::Commit),
+        message_id: transaction.id().into(),
+        ..Default::default()
+    };
+    let commit = Frame::request(request::END_TRANSACTION, &commit);
+    assert_eq!(ask(&shop.broker.address(), &commit).await.unwrap().code, response::SUCCESS);
+
+    let rejection = transaction.rollback_durably().await;
+    assert!(matches!(rejection, Err(VerdictError::Rejected(why)) if !why.is_empty()));
+}
+
+#[tokio::test]
+async fn a_verdict_given_while_the_broker_is_down_arrives_without_a_check() {
+    let mut shop = Shop::on(Broker::halfmoon().await, 1).await;
+    let transaction = prepared(&shop, shop.message("paid")).await;
+    shop.broker.stop().await;
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    transaction.commit();
+    shop.broker.resume().await;
+    assert_eq!(take_texts(&mut shop.consumer().stream().await.unwrap(), 1).await, ["paid"]);
+}
+
+#[tokio::test]
+async fn a_transactional_message_can_be_delayed() {
+    let shop = Shop::on(Broker::halfmoon().await, 1).await;
+    let wait = Duration::from_secs(2);
+    prepared(&shop, shop.message("later").delay(wait)).await.commit_durably().await.unwrap();
+    let got = take(&mut shop.consumer().stream().await.unwrap(), 1).await;
+    assert!(got[0].born_at().elapsed().unwrap() >= wait);
+}
