@@ -4,10 +4,12 @@
 //! [`rules`], syncs them as one batch, and only then releases replies, wake-ups and checks.
 //! `docs/architecture.md` is the map.
 
+mod admin;
 mod arrivals;
 mod broker;
 mod checker;
 mod clients;
+mod http;
 mod progress;
 mod reads;
 mod remoting;

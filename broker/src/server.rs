@@ -112,7 +112,7 @@ impl Server {
         for listener in remoting {
             broker.tasks.spawn(remoting::serve(listener, broker.clone(), stop.clone()));
         }
-        let _http = http;
+        broker.tasks.spawn(crate::http::serve(http, broker.clone(), stop.clone()));
 
         let background = tokio::select! {
             () = shutdown => Ok(()),

@@ -35,6 +35,8 @@
 #[doc = include_str!("../../docs/rust-client.md")]
 struct Manual;
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod client;
 mod consumer;
 mod error;

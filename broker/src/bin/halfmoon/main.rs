@@ -1,1 +1,130 @@
-fn main() {}
+//! The `halfmoon` command: which commands there are, and how the process ends.
+//!
+//! Each command lives in the module of its name. Results go to standard output and everything else
+//! to standard error, so that a pipe carries nothing but results.
+
+mod config;
+mod consume;
+mod demo;
+mod dlq;
+mod group;
+mod remote;
+mod send;
+mod serve;
+mod terminal;
+mod times;
+mod topic;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Runtime;
+
+use crate::terminal::{ClosedPipe, Paint, Plain};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A transactional message broker that unmodified RocketMQ clients connect to
+#[derive(Parser)]
+#[command(name = "halfmoon", version, max_term_width = 100, after_help = examples(&[
+    ("halfmoon demo", "see what it does, with no set-up"),
+    ("halfmoon serve", "run a broker"),
+    ("halfmoon send greetings hello", "then, in another terminal, send a message"),
+    ("halfmoon consume greetings --since 1h", "and read it"),
+]))]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    /// Play the life of a transactional message on a throwaway broker
+    #[command(after_help = examples(&[
+        ("halfmoon demo", "a commit, a rollback, a lost verdict, retries, a dead letter, a replay"),
+    ]))]
+    Demo,
+    Send(send::Send),
+    Consume(consume::Consume),
+    Topic(topic::Topic),
+    Group(group::Group),
+    Dlq(dlq::Dlq),
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Print a script that completes these commands in your shell
+    #[command(after_help = examples(&[
+        ("source <(halfmoon completions bash)", "in ~/.bashrc"),
+        ("source <(halfmoon completions zsh)", "in ~/.zshrc"),
+        ("halfmoon completions fish | source", "in ~/.config/fish/config.fish"),
+    ]))]
+    Completions {
+        /// The shell to write the script for
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(serve) => serve.run().await,
+            Self::Demo => demo::run().await,
+            Self::Send(send) => send.run().await,
+            Self::Consume(consume) => consume.run().await,
+            Self::Topic(topic) => topic.run().await,
+            Self::Group(group) => group.run().await,
+            Self::Dlq(dlq) => dlq.run().await,
+            Self::Config(command) => command.run(),
+            Self::Completions { shell } => completions(shell),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // Dropping it would wait for a read of standard input, which may never end.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading, `head` for instance, has all that it wanted.
+        Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) => {
+            report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Prints an error, whose lines each read "cause; remedy", with the remedy on a line of its own.
+fn report(error: &anyhow::Error) {
+    let mut stderr = anstream::stderr();
+    for line in error.to_string().lines() {
+        let (cause, remedy) = line.rsplit_once("; ").unwrap_or((line, ""));
+        let _ = writeln!(stderr, "{} {}", "error:".bad(), Plain(cause));
+        if !remedy.is_empty() {
+            let _ = writeln!(stderr, "{} {}", " help:".accent(), Plain(remedy));
+        }
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "halfmoon", &mut script);
+    terminal::write_bytes(&script)
+}
+
+/// The end of a `--help` page: commands, each with what it does.
+fn examples(examples: &[(&str, &str)]) -> String {
+    let heading = anstyle::Style::new().bold().underline();
+    let entries = examples
+        .iter()
+        .map(|(command, purpose)| format!("\n  {}\n  {command}", format!("# {purpose}").faint()));
+    format!("{heading}Examples:{heading:#}{}", entries.collect::<String>())
+}

@@ -1,0 +1,78 @@
+//! Every reason for which an operation fails, each with its remedy.
+
+use halfmoon_protocol::Name;
+use halfmoon_protocol::api::{PAGE_ITEMS, ProblemCode};
+
+use super::groups::LADDER_STEPS;
+use super::owed::Owed;
+use crate::broker::Failure;
+use crate::rules::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("there is no {kind} {name}; {}", match meant {
+        Some(meant) => format!("did you mean {meant}?"),
+        None => format!("see `halfmoon {kind} list`"),
+    })]
+    NotFound { kind: &'static str, name: String, meant: Option<Name> },
+    #[error(
+        "{group} has no dead letter {id:.80}, so nothing was replayed; see `halfmoon dlq list {group}`"
+    )]
+    NoSuchDeadLetter { group: Name, id: String },
+    #[error("topic {topic} exists already, with {queues} queues; use it, or delete it first")]
+    TopicExists { topic: Name, queues: u16 },
+    #[error("group {0} exists already, with other retries; change them with `halfmoon group set`")]
+    GroupExists(Name),
+    #[error("{topic} comes and goes with group {group}; create or delete that group instead")]
+    TopicOfGroup { topic: Name, group: Name },
+    #[error("{kind} {name} still has {owed}; use force to delete it anyway")]
+    StillOwed { kind: &'static str, name: Name, owed: Owed },
+    #[error("group {0} has no offset in any topic; name the topic to move it in")]
+    NothingToReset(Name),
+    #[error(
+        "these retry delays cannot be used; give 1 to {LADDER_STEPS}, each from 1 ms to 365 days"
+    )]
+    RetryDelays,
+    #[error("a request cannot be for {0} items; ask for 1 to {PAGE_ITEMS} at a time")]
+    ItemCount(usize),
+    #[error("it is unclear what to replay; give either ids or all")]
+    UnclearReplay,
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+impl AdminError {
+    pub(super) fn not_found<'a>(
+        kind: &'static str,
+        name: &str,
+        known: impl Iterator<Item = &'a Name>,
+    ) -> Self {
+        let name = format!("{name:.128}");
+        let distance =
+            |known: &Name| strsim::osa_distance(&name.to_lowercase(), &known.to_lowercase());
+        let similar = known.filter(|known| known.len().abs_diff(name.len()) <= 2);
+        let nearest = similar.map(|known| (distance(known), known)).min();
+        let meant = nearest.filter(|&(distance, _)| distance <= 2 && distance < name.len() / 2);
+        Self::NotFound { kind, meant: meant.map(|(_, meant)| meant.clone()), name }
+    }
+
+    /// The kind of failure, from which each front end chooses its status.
+    pub fn code(&self) -> ProblemCode {
+        use ProblemCode::*;
+        match self {
+            Self::NotFound { .. } | Self::NoSuchDeadLetter { .. } => NotFound,
+            Self::TopicExists { .. } | Self::GroupExists(_) | Self::NothingToReset(_) => Conflict,
+            Self::StillOwed { .. } => StillOwed,
+            Self::TopicOfGroup { .. } | Self::RetryDelays => Invalid,
+            Self::ItemCount(_) | Self::UnclearReplay => Invalid,
+            Self::Failed(Failure::Refused(refusal)) => match refusal {
+                Refusal::NoSuchTopic(_) | Refusal::NoSuchGroup(_) => NotFound,
+                Refusal::InvalidName(_) | Refusal::ReservedTopic(_) | Refusal::QueueCount(_) => {
+                    Invalid
+                }
+                _ => Conflict,
+            },
+            Self::Failed(_) => Unavailable,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What operators can see and do. Each operation is written once, here, for every front end.
+//!
+//! An operation reads the store, decides whether the wish is safe, and proposes commands. It takes
+//! and returns the types of [`halfmoon_protocol::api`].
+
+mod dead_letters;
+mod error;
+mod groups;
+mod owed;
+mod progress;
+mod topics;
+
+use std::sync::Arc;
+
+use halfmoon_protocol::Name;
+use halfmoon_store::Store;
+use halfmoon_store::tables::{Counters, Group, Head, Topic};
+
+pub use self::error::AdminError;
+use crate::Settings;
+use crate::broker::Broker;
+
+type Result<T> = std::result::Result<T, AdminError>;
+
+/// A cheap clone.
+#[derive(Clone)]
+pub struct Admin {
+    broker: Arc<Broker>,
+}
+
+impl Admin {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        Self { broker }
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.broker.settings
+    }
+
+    /// Reads the store once it has every offset that consumers have reported.
+    async fn read_current<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> halfmoon_store::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.broker.write_offsets().await?;
+        Ok(self.broker.read(read).await?)
+    }
+
+    fn find_topic(&self, name: &str) -> Result<Arc<Topic>> {
+        let store = &self.broker.store;
+        store.topic(name).ok_or_else(|| {
+            let topics = store.catalog().topics.sorted();
+            AdminError::not_found("topic", name, topics.iter().map(|topic| &topic.name))
+        })
+    }
+
+    fn find_group(&self, name: &str) -> Result<Arc<Group>> {
+        let store = &self.broker.store;
+        store.group(name).ok_or_else(|| {
+            let groups = store.catalog().groups.sorted();
+            AdminError::not_found("group", name, groups.iter().map(|group| &group.name))
+        })
+    }
+}
+
+fn head(store: &Store) -> halfmoon_store::Result<Head> {
+    store.get::<Counters>(&())?.ok_or(halfmoon_store::Error::Damaged("the counters"))
+}
+
+/// Whether RocketMQ's tools read as this group. Nothing is owed to them.
+fn is_tools_group(group: &Name) -> bool {
+    matches!(group.as_str(), "TOOLS_CONSUMER" | "SELF_TEST_C_GROUP")
+        || group.starts_with("CID_RMQ_SYS_")
+}

@@ -1,0 +1,110 @@
+//! How far groups have got, and moving them.
+//!
+//! A group reads a topic once it has an offset in any of its queues. In the other queues, and in its
+//! retry topic, it stands at the oldest message, since that is where it would start.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use halfmoon_protocol::{QueueId, QueueOffset, api, names};
+use halfmoon_store::tables::{self, Group, Offsets, Topic};
+use halfmoon_store::{Queue, Store};
+use tracing::info;
+
+use super::{Admin, AdminError, Result, is_tools_group};
+
+impl Admin {
+    /// Moves a group to an instant, whether or not its members are running.
+    pub async fn reset(&self, group: &str, reset: api::Reset) -> Result<Vec<api::Move>> {
+        let group = self.find_group(group)?;
+        let name = group.name.clone();
+        let only = reset.topic.map(|topic| self.find_topic(&topic)).transpose()?;
+        let plan = self.read_current(move |store| {
+            let topics = only.map_or_else(|| topics_read(store, &group), |only| Ok(vec![only]))?;
+            let mut plan = Vec::new();
+            for topic in topics {
+                for queue in topic.queues() {
+                    let from = place(store, &group, queue)?;
+                    let to = store.reader().offset_at(queue, reset.to)?;
+                    plan.push((
+                        queue,
+                        api::Move { topic: topic.name.clone(), queue: queue.id, from, to },
+                    ));
+                }
+            }
+            Ok(plan)
+        });
+        let plan = plan.await?;
+        if plan.is_empty() {
+            return Err(AdminError::NothingToReset(name));
+        }
+        if !reset.dry_run {
+            let offsets = plan.iter().map(|(queue, step)| (*queue, step.to)).collect();
+            self.broker.reset_offsets(name.clone(), offsets).await?;
+            info!(group = %name, to = reset.to.0, "reset a group's offsets");
+        }
+        Ok(plan.into_iter().map(|(_, step)| step).collect())
+    }
+}
+
+/// The topics that `group` reads, apart from its retry topic, by name.
+pub fn topics_read(store: &Store, group: &Group) -> halfmoon_store::Result<Vec<Arc<Topic>>> {
+    let offsets = store.scan::<Offsets>(tables::under(group.id));
+    let ids = offsets.map(|row| row.map(|((_, queue), _)| queue.topic));
+    let ids = ids.collect::<halfmoon_store::Result<BTreeSet<_>>>()?;
+    let topics = ids.into_iter().filter_map(|id| store.catalog().topics.numbered(id).cloned());
+    let retries = names::retry_topic(&group.name);
+    let mut topics: Vec<_> = topics.filter(|topic| topic.name != retries).collect();
+    topics.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(topics)
+}
+
+/// The place of `group` in each queue that it reads, with its retry topic last.
+pub fn of_group(store: &Store, group: &Group) -> halfmoon_store::Result<Vec<api::Progress>> {
+    let retries = store.topic(&names::retry_topic(&group.name));
+    let mut progress = Vec::new();
+    for topic in topics_read(store, group)?.into_iter().chain(retries) {
+        progress.extend(in_topic(store, group, &topic)?);
+    }
+    Ok(progress)
+}
+
+/// The applications' groups that read `topic`, by name.
+pub fn readers(store: &Store, topic: &Topic) -> halfmoon_store::Result<Vec<api::Reader>> {
+    let groups = store.catalog().groups.sorted();
+    let mut readers = Vec::new();
+    for group in groups.iter().filter(|group| !is_tools_group(&group.name)) {
+        let [first, last] =
+            [0, u16::MAX].map(|id| (group.id, Queue { topic: topic.id, id: QueueId(id) }));
+        if store.scan::<Offsets>(first..=last).next().transpose()?.is_some() {
+            let lag = lag(&in_topic(store, group, topic)?);
+            readers.push(api::Reader { group: group.name.clone(), lag });
+        }
+    }
+    Ok(readers)
+}
+
+pub fn lag(progress: &[api::Progress]) -> u64 {
+    progress.iter().map(|queue| queue.lag).sum()
+}
+
+fn in_topic(
+    store: &Store,
+    group: &Group,
+    topic: &Topic,
+) -> halfmoon_store::Result<Vec<api::Progress>> {
+    let in_queue = |queue| {
+        let (offset, end) = (place(store, group, queue)?, store.offsets(queue).end);
+        let waiting_since = store.reader().entry(queue, offset)?.map(|entry| entry.published_at);
+        let (topic, lag) = (topic.name.clone(), end.0 - offset.0);
+        Ok(api::Progress { topic, queue: queue.id, offset, end, lag, waiting_since })
+    };
+    topic.queues().map(in_queue).collect()
+}
+
+/// The next offset that `group` will consume in `queue`.
+fn place(store: &Store, group: &Group, queue: Queue) -> halfmoon_store::Result<QueueOffset> {
+    let stored = store.get::<Offsets>(&(group.id, queue))?;
+    let offsets = store.offsets(queue);
+    Ok(stored.unwrap_or_default().clamp(offsets.start, offsets.end))
+}

@@ -1,0 +1,103 @@
+//! Listing, showing, creating and deleting topics.
+
+use std::ops::Range;
+
+use halfmoon_protocol::{QueueOffset, api, names};
+use halfmoon_store::Store;
+use halfmoon_store::tables::{Topic, TopicConfig};
+use tracing::info;
+
+use super::owed::Owed;
+use super::{Admin, AdminError, Result, progress};
+use crate::rules::{DeleteTopic, PutTopic};
+
+const DEFAULT_QUEUES: u16 = 8;
+
+impl Admin {
+    /// Every topic, by name.
+    pub async fn topics(&self) -> Result<Vec<api::Topic>> {
+        let cluster = self.settings().cluster_name.clone();
+        let read = self.broker.read(move |store| {
+            let topics = store.catalog().topics.sorted();
+            topics.iter().map(|topic| Ok(brief(topic, &queues(store, topic)?, &cluster))).collect()
+        });
+        Ok(read.await?)
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<api::TopicDetail> {
+        let (topic, cluster) = (self.find_topic(name)?, self.settings().cluster_name.clone());
+        self.read_current(move |store| {
+            let (offsets, groups) = (queues(store, &topic)?, progress::readers(store, &topic)?);
+            Ok(api::TopicDetail { topic: brief(&topic, &offsets, &cluster), offsets, groups })
+        })
+        .await
+    }
+
+    /// Creates a topic, unless one that fits the request exists.
+    pub async fn create_topic(&self, new: api::NewTopic) -> Result<api::TopicDetail> {
+        let api::NewTopic { name, queues } = new;
+        match self.broker.store.topic(&name).map(|topic| topic.config.queues()) {
+            Some(has) if queues.is_some_and(|wanted| wanted != has) => {
+                return Err(AdminError::TopicExists { topic: name, queues: has });
+            }
+            Some(_) => {}
+            None => {
+                refuse_topic_of_group(&name)?;
+                let config = TopicConfig::with_queues(queues.unwrap_or(DEFAULT_QUEUES));
+                self.broker.propose(PutTopic { name: name.clone(), config }).await?;
+            }
+        }
+        self.topic(&name).await
+    }
+
+    /// Deletes a topic. One that is still owed to someone needs force.
+    pub async fn delete_topic(&self, name: &str, how: api::Deletion) -> Result<()> {
+        let topic = self.find_topic(name)?;
+        let name = topic.name.clone();
+        if group_of(&name).is_some_and(|group| self.broker.store.group(group).is_some()) {
+            refuse_topic_of_group(&name)?;
+        }
+        let owed = self.read_current(move |store| Owed::by_topic(store, &topic)).await?;
+        owed.permit("topic", &name, how)?;
+        if !how.dry_run {
+            self.broker.propose(DeleteTopic(name.clone())).await?;
+            info!(topic = %name, dropped = %owed, "deleted a topic");
+        }
+        Ok(())
+    }
+}
+
+/// The group whose retries or dead letters `topic` holds, if it is such a topic.
+fn group_of(topic: &str) -> Option<&str> {
+    names::group_of_retry_topic(topic).or(names::group_of_dead_letter_topic(topic))
+}
+
+fn refuse_topic_of_group(topic: &str) -> Result<()> {
+    let refusal =
+        |group: &str| AdminError::TopicOfGroup { topic: topic.into(), group: group.into() };
+    group_of(topic).map(refusal).map_or(Ok(()), Err)
+}
+
+fn queues(store: &Store, topic: &Topic) -> halfmoon_store::Result<Vec<api::Queue>> {
+    let reader = store.reader();
+    let describe = |queue| {
+        let Range { start, end } = store.offsets(queue);
+        let last = reader.entry(queue, QueueOffset(end.0.saturating_sub(1)))?;
+        let last_message_at = last.map(|entry| entry.published_at);
+        Ok(api::Queue { queue: queue.id, start, end, last_message_at })
+    };
+    topic.queues().map(describe).collect()
+}
+
+fn brief(Topic { name, config, .. }: &Topic, queues: &[api::Queue], cluster: &str) -> api::Topic {
+    let is_built_in = name == names::TRACE_TOPIC || *name == names::reply_topic(cluster);
+    api::Topic {
+        name: name.clone(),
+        queues: config.queues(),
+        messages: queues.iter().map(|queue| queue.end.0 - queue.start.0).sum(),
+        readable: config.readable,
+        writable: config.writable,
+        system: is_built_in || group_of(name).is_some(),
+        last_message_at: queues.iter().filter_map(|queue| queue.last_message_at).max(),
+    }
+}

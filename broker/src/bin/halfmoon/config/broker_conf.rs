@@ -1,0 +1,182 @@
+//! An Apache RocketMQ `broker.conf`: which keys are applied, which are ignored, and which stop the
+//! start because ignoring them would leave the broker less safe than its operator believes.
+//!
+//! Such files hold passwords, so the value of a key that is not applied is never shown.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use java_properties::{LineContent, PropertiesIter};
+use serde::Serialize;
+
+use super::catalog::{Setting, switch};
+use super::{Given, nearest, refuse};
+
+/// Each key that is applied, with its setting.
+const APPLIED: &[(&str, &str)] = &[
+    ("autoCreateTopicEnable", "auto-create-topics"),
+    ("brokerClusterName", "cluster-name"),
+    ("brokerIP1", "advertise"),
+    ("brokerName", "broker-name"),
+    ("listenPort", "broker-port"),
+    ("messageDelayLevel", "delay-levels"),
+    ("namesrvAddr", "name-servers"),
+    ("storePathRootDir", "data-dir"),
+    ("transactionCheckInterval", "check-interval"),
+    ("transactionCheckMax", "max-checks"),
+    ("transactionTimeOut", "first-check"),
+];
+
+const NO_ACCESS_CONTROL: &str = "asks for access control, which Halfmoon does not have";
+const NO_TLS: &str = "asks for TLS, which Halfmoon does not have";
+const NO_REPLICAS: &str = "asks for replication, but Halfmoon runs as a single node";
+const NO_PERMISSIONS: &str = "asks to refuse reads or writes, but Halfmoon would allow both";
+
+/// Keys about security and replication: the values that ask for nothing, and what others ask for.
+const GUARDED: &[(&str, &[&str], &str)] = &[
+    ("aclEnable", &["false"], NO_ACCESS_CONTROL),
+    ("authenticationEnabled", &["false"], NO_ACCESS_CONTROL),
+    ("authorizationEnabled", &["false"], NO_ACCESS_CONTROL),
+    ("brokerPermission", &["6", "7"], NO_PERMISSIONS),
+    ("tls.enable", &["false"], NO_TLS),
+    ("tls.server.mode", &["disabled", "permissive"], NO_TLS),
+    ("tls.server.need.client.auth", &["none"], NO_TLS),
+    ("useTLS", &["false"], NO_TLS),
+    ("allAckInSyncStateSet", &["false"], NO_REPLICAS),
+    ("brokerId", &["0"], NO_REPLICAS),
+    ("brokerRole", &["ASYNC_MASTER"], NO_REPLICAS),
+    ("duplicationEnable", &["false"], NO_REPLICAS),
+    ("enableControllerMode", &["false"], NO_REPLICAS),
+    ("enableDLegerCommitLog", &["false"], NO_REPLICAS),
+    ("enableSlaveActingMaster", &["false"], NO_REPLICAS),
+    ("haMasterAddress", &[], NO_REPLICAS),
+    ("inSyncReplicas", &["1"], NO_REPLICAS),
+    ("minInSyncReplicas", &["1"], NO_REPLICAS),
+    ("totalReplicas", &["1"], NO_REPLICAS),
+];
+
+/// Ignored keys whose effect users would notice: the one value that matches what Halfmoon does, if
+/// others deserve a warning, and what it does.
+const EXPLAINED: &[(&str, Option<&str>, &str)] = &[
+    ("autoCreateSubscriptionGroup", Some("true"), "a consumer always creates its group"),
+    ("bindAddress", None, "--listen chooses the address"),
+    ("deleteWhen", None, "there is no daily clean-up"),
+    ("enablePropertyFilter", None, "SQL filters are always on"),
+    ("fileReservedTime", None, "messages are not deleted by age"),
+    ("flushDiskType", None, "every write is synced before it is acknowledged"),
+    ("maxMessageSize", Some("4194304"), "a body may always be up to 4 MiB"),
+    ("rejectTransactionMessage", Some("false"), "transactions are always accepted"),
+    ("storePathCommitLog", None, "everything is stored in the data directory"),
+    ("traceTopicEnable", None, "clients' traces are always accepted"),
+];
+
+/// What became of one line.
+#[derive(Serialize)]
+pub struct Key {
+    pub key: String,
+    pub line: usize,
+    pub outcome: Outcome,
+    /// The setting that it became, or why it is ignored.
+    pub note: String,
+    /// Whether ignoring it changes something that the file's author seems to have wanted.
+    #[serde(skip)]
+    pub surprising: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Applied,
+    Ignored,
+}
+
+/// The setting that a RocketMQ key stands for.
+pub fn setting_for(key: &str) -> Option<&'static Setting> {
+    let (_, name) = APPLIED.iter().find(|(known, _)| known.eq_ignore_ascii_case(key))?;
+    Setting::named(name)
+}
+
+pub fn parse(text: &str, file: &str) -> Result<(Vec<Given>, Vec<Key>)> {
+    let (mut given, mut keys, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+    for (line, key, value) in entries(text, file)? {
+        let origin = format!("{file}:{line}");
+        if let Some(fault) = objection(&key, &value) {
+            faults.push(format!("{origin}: {fault}"));
+        } else if let Some(setting) = setting_for(&key).filter(|_| !value.is_empty()) {
+            let is_millis = setting.value_name == "DURATION" && value.parse::<u64>().is_ok();
+            let text = if is_millis { value + "ms" } else { value };
+            given.push(Given { setting, text, origin });
+            let note = format!("sets {}", setting.name);
+            keys.push(Key { key, line, outcome: Outcome::Applied, note, surprising: false });
+        } else {
+            let (note, surprising) = why_ignored(&key, &value);
+            keys.push(Key { key, line, outcome: Outcome::Ignored, note, surprising });
+        }
+    }
+    refuse(&faults).map(|()| (given, keys))
+}
+
+/// Each key with its line and value, in order. As in Java, the last of a repeated key wins.
+fn entries(text: &str, file: &str) -> Result<Vec<(usize, String, String)>> {
+    let mut entries = BTreeMap::new();
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+        let line = line.map_err(|error| {
+            let line = error.line_number().unwrap_or(1);
+            anyhow!("{file}:{line}: this line has a broken escape; write a backslash as \\\\")
+        })?;
+        let number = line.line_number();
+        if let LineContent::KVPair(key, value) = line.consume_content() {
+            // Java does not take a no-break space, as pasted from a web page, for a space.
+            let (key, value) = (key.trim(), value.trim().trim_matches(['"', '\'']));
+            if !key.is_empty() && !key.starts_with('#') {
+                entries.insert(key.to_lowercase(), (number, key.to_owned(), value.to_owned()));
+            }
+        }
+    }
+    let mut entries = Vec::from_iter(entries.into_values());
+    entries.sort();
+    Ok(entries)
+}
+
+/// Why this line must stop the start, if it must.
+fn objection(key: &str, value: &str) -> Option<String> {
+    if Setting::named(&key.to_lowercase().replace('_', "-")).is_some() {
+        return Some(format!(
+            "{key} is one of Halfmoon's own settings, but this file is read as a RocketMQ \
+             broker.conf; give it a name that ends in .toml"
+        ));
+    }
+    if key.contains(['\0', '＝', '：']) {
+        return Some("this is not a key and a value; write key=value, and save as UTF-8".into());
+    }
+    // RocketMQ would fall back to its default in silence, or use the comment as part of a path.
+    if setting_for(key).is_some() && value.contains('#') {
+        return Some(
+            "a # after a value is part of the value; move the comment to its own line".into(),
+        );
+    }
+    let (key, harmless, wish) = GUARDED.iter().find(|it| it.0.eq_ignore_ascii_case(key))?;
+    let value = value.split('#').next().unwrap_or_default().trim();
+    let is_off = harmless == &["false"] && switch(value).is_ok_and(|on| !on);
+    let is_harmless = harmless.iter().any(|harmless| harmless.eq_ignore_ascii_case(value));
+    (!value.is_empty() && !is_off && !is_harmless)
+        .then(|| format!("{key} {wish}; remove the line if you can do without"))
+}
+
+/// The reason, and whether it deserves a warning.
+fn why_ignored(key: &str, value: &str) -> (String, bool) {
+    if value.is_empty() {
+        return ("it has no value".into(), false);
+    }
+    if let Some((_, same, note)) = EXPLAINED.iter().find(|it| it.0.eq_ignore_ascii_case(key)) {
+        return (note.to_string(), same.is_some_and(|same| !same.eq_ignore_ascii_case(value)));
+    }
+    let known = APPLIED.iter().map(|it| it.0).chain(GUARDED.iter().map(|it| it.0));
+    match nearest(key, known) {
+        (_, 1.0) => ("it asks for what Halfmoon does anyway".into(), false),
+        (meant, 0.85..) if !key.eq_ignore_ascii_case("brokerIP2") => {
+            (format!("did you mean {meant}?"), true)
+        }
+        _ => ("Halfmoon has no such setting".into(), false),
+    }
+}

@@ -1,0 +1,253 @@
+//! Every setting, once: its name, its help, how its text is read and how its value is shown.
+//!
+//! An entry here becomes a flag, an environment variable, a TOML key and a row of `config show`.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use halfmoon::Settings;
+use halfmoon_protocol::Name;
+use serde_json::{Value, json};
+
+use crate::times;
+
+/// One thing that can be set.
+pub struct Setting {
+    /// The flag without its dashes, which is also the TOML key.
+    pub name: &'static str,
+    /// What `--help` calls the value. A [`SWITCH`] may be given without one.
+    pub value_name: &'static str,
+    pub help: &'static str,
+    pub set: fn(&mut Settings, &str) -> Result<()>,
+    pub get: fn(&Settings) -> Value,
+}
+
+pub const SWITCH: &str = "BOOL";
+
+impl Setting {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        CATALOG.iter().find(|setting| setting.name == name)
+    }
+
+    /// The environment variable that sets it.
+    pub fn variable(&self) -> String {
+        format!("HALFMOON_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+
+    /// Its value in `settings`, as one would type it.
+    pub fn text(&self, settings: &Settings) -> String {
+        match (self.get)(settings) {
+            Value::Null => String::new(),
+            Value::String(text) => text,
+            other => other.to_string(),
+        }
+    }
+}
+
+pub const CATALOG: &[Setting] = &[
+    Setting {
+        name: "data-dir",
+        value_name: "DIR",
+        help: "Where messages are stored",
+        set: |settings, text| {
+            ensure!(!text.is_empty(), "the path is empty; name a directory");
+            let garbled = text.contains(char::REPLACEMENT_CHARACTER);
+            ensure!(!garbled, "{text:?} was not written in UTF-8; save the file as UTF-8");
+            settings.data_dir = text.into();
+            Ok(())
+        },
+        get: |settings| json!(settings.data_dir.to_string_lossy()),
+    },
+    Setting {
+        name: "listen",
+        value_name: "IP",
+        help: "The address that every port listens on",
+        set: |settings, text| ip(text).map(|ip| settings.listen = ip),
+        get: |settings| json!(settings.listen),
+    },
+    Setting {
+        name: "allow-anonymous",
+        value_name: SWITCH,
+        help: "Listen beyond loopback, although whoever can connect can then do anything",
+        set: |settings, text| switch(text).map(|on| settings.allow_anonymous = on),
+        get: |settings| json!(settings.allow_anonymous),
+    },
+    Setting {
+        name: "namesrv-port",
+        value_name: "PORT",
+        help: "The name server's port, which clients are given",
+        set: |settings, text| port(text).map(|port| settings.namesrv_port = port),
+        get: |settings| json!(settings.namesrv_port),
+    },
+    Setting {
+        name: "broker-port",
+        value_name: "PORT",
+        help: "The broker's port. The port 2 below it is the VIP port",
+        set: |settings, text| {
+            settings.broker_port = port(text)?;
+            let has_vip_port = !matches!(settings.broker_port, 1 | 2);
+            ensure!(has_vip_port, "{text} leaves no VIP port 2 below it; use a higher port");
+            Ok(())
+        },
+        get: |settings| json!(settings.broker_port),
+    },
+    Setting {
+        name: "http-port",
+        value_name: "PORT",
+        help: "The HTTP API's port",
+        set: |settings, text| port(text).map(|port| settings.http_port = port),
+        get: |settings| json!(settings.http_port),
+    },
+    Setting {
+        name: "advertise",
+        value_name: "HOST[:PORT]",
+        help: "Where routes tell clients to find the broker, if not at the address they reached",
+        set: |settings, text| {
+            let (host, port) = host_and_port(text)?;
+            (settings.advertised_host, settings.advertised_port) = (Some(host), port);
+            Ok(())
+        },
+        get: |settings| {
+            let host = settings.advertised_host.as_deref();
+            json!(host.map(|host| joined(host, settings.advertised_port)))
+        },
+    },
+    Setting {
+        name: "broker-name",
+        value_name: "NAME",
+        help: "This broker's name in routes",
+        set: |settings, text| name(text).map(|name| settings.broker_name = name),
+        get: |settings| json!(settings.broker_name),
+    },
+    Setting {
+        name: "cluster-name",
+        value_name: "NAME",
+        help: "Its cluster's name",
+        set: |settings, text| name(text).map(|name| settings.cluster_name = name),
+        get: |settings| json!(settings.cluster_name),
+    },
+    Setting {
+        name: "name-servers",
+        value_name: "HOST:PORT,...",
+        help: "Apache RocketMQ name servers to register with, as one more broker",
+        set: |settings, text| name_servers(text).map(|servers| settings.name_servers = servers),
+        get: |settings| json!(settings.name_servers.join(",")),
+    },
+    Setting {
+        name: "auto-create-topics",
+        value_name: SWITCH,
+        help: "Let a send create its topic",
+        set: |settings, text| switch(text).map(|on| settings.auto_create_topics = on),
+        get: |settings| json!(settings.auto_create_topics),
+    },
+    Setting {
+        name: "first-check",
+        value_name: "DURATION",
+        help: "How long a transaction may stay open before its producer is asked about it",
+        set: |settings, text| {
+            times::parse_wait(text).map(|wait| settings.policy.first_check = wait)
+        },
+        get: |settings| json!(times::duration(settings.policy.first_check)),
+    },
+    Setting {
+        name: "check-interval",
+        value_name: "DURATION",
+        help: "The time between such checks",
+        set: |settings, text| {
+            times::parse_wait(text).map(|wait| settings.policy.check_interval = wait)
+        },
+        get: |settings| json!(times::duration(settings.policy.check_interval)),
+    },
+    Setting {
+        name: "max-checks",
+        value_name: "N",
+        help: "The checks after which a transaction is parked",
+        set: |settings, text| {
+            let checks = text.parse().ok().filter(|checks| (1..=100_000).contains(checks));
+            settings.policy.max_checks = checks.ok_or_else(|| {
+                anyhow!("{text:?} is not a number of checks; use a whole number from 1 to 100000")
+            })?;
+            Ok(())
+        },
+        get: |settings| json!(settings.policy.max_checks),
+    },
+    Setting {
+        name: "delay-levels",
+        value_name: "DURATIONS",
+        help: "The delay of each level, from level 1. Retry n waits for level n+2",
+        set: |settings, text| {
+            times::parse_ladder(text).map(|levels| settings.policy.delay_levels = levels)
+        },
+        get: |settings| json!(times::ladder(&settings.policy.delay_levels)),
+    },
+];
+
+pub fn switch(text: &str) -> Result<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => bail!("{text:?} is neither on nor off; write true or false"),
+    }
+}
+
+fn ip(text: &str) -> Result<IpAddr> {
+    if text.eq_ignore_ascii_case("localhost") {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
+    text.trim_matches(['[', ']']).parse().map_err(|_| {
+        anyhow!("{text:?} is not an IP address; write one without a port, as in 127.0.0.1")
+    })
+}
+
+fn port(text: &str) -> Result<u16> {
+    text.parse().map_err(|_| anyhow!("{text:?} is not a port; use a whole number up to 65535"))
+}
+
+/// A broker's or a cluster's name. The limit leaves room for the cluster's reply topic.
+fn name(text: &str) -> Result<Name> {
+    ensure!(
+        is_word(text) && text.len() <= 100,
+        "{text:?} is not a valid name; use 1 to 100 ASCII letters, digits or any of - _ ."
+    );
+    Ok(text.into())
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// Splits an address that someone is to connect to. An IPv6 host comes back without brackets.
+fn host_and_port(text: &str) -> Result<(String, Option<u16>)> {
+    let (host, port) = match (text.trim_matches(['[', ']']).parse::<IpAddr>(), text.parse()) {
+        (Ok(ip), _) => (ip.to_string(), None),
+        (_, Ok::<SocketAddr, _>(address)) => (address.ip().to_string(), Some(address.port())),
+        _ => {
+            let (host, digits) = text.split_once(':').map_or((text, None), |(h, p)| (h, Some(p)));
+            let is_name = is_word(host) && host.contains(|c: char| c.is_ascii_alphabetic());
+            ensure!(
+                is_name && !text.contains('/'),
+                "{text:?} is not an address; write it like 10.0.0.5 or mq.example.com:10911"
+            );
+            (host.to_lowercase(), digits.map(port).transpose()?)
+        }
+    };
+    ensure!(
+        port != Some(0) && !host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()),
+        "nobody can connect to {text}; name the address that other machines use"
+    );
+    Ok((host, port))
+}
+
+fn joined(host: &str, port: Option<u16>) -> String {
+    match port {
+        None => host.into(),
+        Some(port) if host.contains(':') => format!("[{host}]:{port}"),
+        Some(port) => format!("{host}:{port}"),
+    }
+}
+
+fn name_servers(text: &str) -> Result<Vec<String>> {
+    let servers = text.split([';', ',']).map(str::trim).filter(|server| !server.is_empty());
+    let with_port = |(host, port): (String, Option<u16>)| joined(&host, port.or(Some(9876)));
+    servers.map(|server| host_and_port(server).map(with_port)).collect()
+}

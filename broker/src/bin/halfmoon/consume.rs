@@ -1,0 +1,181 @@
+//! `halfmoon consume`: prints a topic's messages, as an onlooker or as a member of a group.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::StreamExt;
+use halfmoon_client::{Client, Filter, Messages, Received, StartAt, TopicError};
+use halfmoon_protocol::{Name, Timestamp, api};
+use serde::Serialize;
+
+use crate::remote::{NameServer, group_name, topic_name};
+use crate::serve::stop_signal;
+use crate::terminal::{Paint, Plain, remark, say, say_json, write_bytes};
+use crate::{examples, times};
+
+/// The group that RocketMQ's own tools read as, which every broker has and which is owed nothing.
+const ONLOOKERS: &str = "TOOLS_CONSUMER";
+
+/// Print a topic's messages, just watching or as a member of a group
+#[derive(clap::Args)]
+#[command(after_help = examples(&[
+    ("halfmoon consume orders", "watch new messages, disturbing no group"),
+    ("halfmoon consume orders --since 2h --tag paid", "with the paid orders of the last two hours"),
+    ("halfmoon consume orders --since start --idle 1s --json", "all that is there, for a script"),
+    ("halfmoon consume orders --group audit", "go on where the group audit left off"),
+]))]
+pub struct Consume {
+    /// The topic to read
+    #[arg(value_parser = topic_name)]
+    topic: Name,
+    /// Join this group, and mark each message as consumed once it is printed
+    #[arg(short, long, value_parser = group_name)]
+    group: Option<Name>,
+    /// Where to begin watching: start, how long ago (2h), or a date (2025-01-31 14:30) [default: now]
+    #[arg(long, value_name = "TIME", value_parser = times::parse_instant, conflicts_with = "group")]
+    since: Option<Timestamp>,
+    /// Only messages with this tag. May be repeated
+    #[arg(short, long)]
+    tag: Vec<String>,
+    /// Only messages whose properties satisfy this, as in "region = 'eu'"
+    #[arg(long, value_name = "CONDITION", conflicts_with = "tag")]
+    sql: Option<String>,
+    /// Stop after this many messages
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<u64>,
+    /// Stop when no message has come for this long
+    #[arg(long, value_name = "DURATION", value_parser = times::parse_wait)]
+    idle: Option<Duration>,
+    /// Print nothing but each body and a newline
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+    /// Print a line of JSON for each message
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: NameServer,
+}
+
+impl Consume {
+    pub async fn run(self) -> Result<()> {
+        let mut messages = self.join(&self.server.connect().await?).await?;
+        let printed = self.print_until_done(&mut messages).await;
+        // Also after a failure, so that what was printed is not delivered again.
+        messages.shutdown().await?;
+        printed
+    }
+
+    async fn join(&self, client: &Client) -> Result<Messages> {
+        let topic = self.topic.strong();
+        if let Err(TopicError::NoSuchTopic(name)) = client.progress(ONLOOKERS, &self.topic).await {
+            if self.idle.is_some() {
+                bail!("there is no topic {name}; see `halfmoon topic list`");
+            }
+            remark(format!("There is no topic {topic} yet. Waiting for it."));
+        }
+        let filter = match &self.sql {
+            Some(condition) => Filter::sql(condition),
+            None if self.tag.is_empty() => Filter::all(),
+            None => Filter::tags(&self.tag),
+        };
+        let (consumer, doing) = match &self.group {
+            Some(group) => (client.consumer(group), format!("Consuming {topic} as {group}.")),
+            None => {
+                let start = self.since.map_or(StartAt::Newest, |since| StartAt::Time(since.into()));
+                let consumer = client.consumer(ONLOOKERS).broadcast().start_at(start);
+                (consumer, format!("Watching {topic}."))
+            }
+        };
+        let messages = consumer.subscribe_with(&self.topic, filter).stream().await?;
+        if self.limit.is_none() && self.idle.is_none() {
+            remark(format!("{doing} Ctrl-C stops."));
+        }
+        Ok(messages)
+    }
+
+    async fn print_until_done(&self, messages: &mut Messages) -> Result<()> {
+        let mut stop = pin!(stop_signal()?);
+        for _ in 0..self.limit.unwrap_or(u64::MAX) {
+            let next = tokio::select! {
+                biased;
+                () = &mut stop => None,
+                next = messages.next() => next,
+                () = tokio::time::sleep(self.idle.unwrap_or(Duration::MAX)) => None,
+            };
+            let Some(message) = next else { break };
+            self.print(&message)?;
+            message.ack();
+        }
+        Ok(())
+    }
+
+    fn print(&self, message: &Received) -> Result<()> {
+        if self.json {
+            say_json(&Json::of(message))
+        } else if !self.raw {
+            say(describe(message))
+        } else if io::stdout().is_terminal() {
+            say(body(message))
+        } else {
+            write_bytes(&[message.body(), &b"\n"[..]].concat())
+        }
+    }
+}
+
+/// A message on one line: when it was stored, where, its labels, and its body.
+fn describe(message: &Received) -> String {
+    let place = format!("{}:{}", message.queue(), message.offset());
+    let mut parts = vec![times::instant(message.stored_at().into()).faint(), place.faint()];
+    parts.extend(message.tag().map(|tag| format!("[{}]", Plain(tag)).accent()));
+    parts.extend(message.keys().map(|key| format!("#{}", Plain(key)).good()));
+    if message.redeliveries() > 0 {
+        parts.push(format!("(retry {})", message.redeliveries()).wary());
+    }
+    format!("{}  {}", parts.join(" "), body(message))
+}
+
+fn body(message: &Received) -> String {
+    match str::from_utf8(message.body()) {
+        Ok(text) => Plain(text).to_string(),
+        Err(_) => message.body().escape_ascii().to_string(),
+    }
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    id: &'a str,
+    offset_id: String,
+    topic: &'a str,
+    queue: u16,
+    offset: u64,
+    tag: Option<&'a str>,
+    keys: Vec<&'a str>,
+    properties: BTreeMap<&'a str, &'a str>,
+    redeliveries: u32,
+    born_at: Timestamp,
+    stored_at: Timestamp,
+    #[serde(flatten)]
+    body: api::Body,
+}
+
+impl<'a> Json<'a> {
+    fn of(message: &'a Received) -> Self {
+        Self {
+            id: message.id(),
+            offset_id: message.offset_id(),
+            topic: message.topic(),
+            queue: message.queue(),
+            offset: message.offset(),
+            tag: message.tag(),
+            keys: message.keys().collect(),
+            properties: message.properties().collect(),
+            redeliveries: message.redeliveries(),
+            born_at: message.born_at().into(),
+            stored_at: message.stored_at().into(),
+            body: message.body()[..].into(),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The flags by which commands find a running broker.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use halfmoon_client::admin::{Admin, AdminError, api};
+use halfmoon_client::{Client, ConnectOptions};
+use halfmoon_protocol::Name;
+use halfmoon_protocol::names::{InvalidName, Kind};
+use serde::Serialize;
+
+use crate::terminal::say_json;
+
+/// What every administering command takes.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Api {
+    /// The broker's HTTP API
+    #[arg(long, global = true, env = "HALFMOON_API", value_name = "HOST:PORT")]
+    #[arg(default_value = "127.0.0.1:9877")]
+    api: String,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Api {
+    pub fn admin(&self) -> Result<Admin, AdminError> {
+        Admin::new(&self.api)
+    }
+
+    /// Prints `result` as JSON if that was asked for, and otherwise `for_people`.
+    pub fn print<T: Serialize>(
+        &self,
+        result: &T,
+        for_people: impl FnOnce(&T) -> Result<()>,
+    ) -> Result<()> {
+        if self.json { say_json(result) } else { for_people(result) }
+    }
+}
+
+/// What every command that deletes takes.
+#[derive(clap::Args)]
+pub struct Deleting {
+    /// Delete even messages that are still owed to someone
+    #[arg(long)]
+    force: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Deleting {
+    /// Asks `question` only if `delete` would succeed, then deletes.
+    pub async fn ask_and_delete(
+        &self,
+        question: &str,
+        delete: impl AsyncFn(api::Deletion) -> Result<(), AdminError>,
+    ) -> Result<()> {
+        let explain = |error| match error {
+            AdminError::Refused(api::Problem { code: api::ProblemCode::StillOwed, message }) => {
+                anyhow::anyhow!(message.replace("use force", "pass --force"))
+            }
+            other => other.into(),
+        };
+        delete(api::Deletion { force: self.force, dry_run: true }).await.map_err(explain)?;
+        crate::terminal::confirm(question, self.yes)?;
+        delete(api::Deletion { force: self.force, dry_run: false }).await.map_err(explain)
+    }
+}
+
+pub fn topic_name(text: &str) -> Result<Name, InvalidName> {
+    Kind::Topic.validate(text.trim()).map(|()| text.trim().into())
+}
+
+pub fn group_name(text: &str) -> Result<Name, InvalidName> {
+    Kind::ConsumerGroup.validate(text.trim()).map(|()| text.trim().into())
+}
+
+/// What every command that acts as a RocketMQ client takes.
+#[derive(clap::Args)]
+pub struct NameServer {
+    /// The name server, Halfmoon's or Apache RocketMQ's
+    #[arg(long, env = "HALFMOON_SERVER", value_name = "HOST:PORT")]
+    #[arg(default_value = "127.0.0.1:9876")]
+    server: String,
+}
+
+impl NameServer {
+    pub async fn connect(&self) -> Result<Client> {
+        // The client reports here the trouble that it deals with by itself, such as a lost connection.
+        crate::serve::start_logging("warn")?;
+        let options = ConnectOptions::new().name("halfmoon-cli").retry_for(Duration::from_secs(5));
+        Ok(options.connect(&self.server).await?)
+    }
+}

@@ -1,0 +1,195 @@
+//! Everything that reaches the screen: lines, colour, tables, JSON and questions.
+//!
+//! Colour is dropped unless the stream is a terminal. Text from outside goes through [`Plain`], so a
+//! message cannot move the cursor, and a closed pipe is an error to return, never a panic.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Result, anyhow, bail};
+use comfy_table::{Attribute, Cell, CellAlignment, ColumnConstraint, ContentArrangement, Row};
+use serde::Serialize;
+
+/// Nobody reads standard output any more.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct ClosedPipe;
+
+fn output_failed(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => ClosedPipe.into(),
+        _ => anyhow!("cannot write the output: {error}; check where it is redirected to"),
+    }
+}
+
+/// Prints a line of the command's result.
+pub fn say(line: impl Display) -> Result<()> {
+    anstream::stdout().write_all(format!("{line}\n").as_bytes()).map_err(output_failed)
+}
+
+/// Prints labels with their values beside them.
+pub fn say_facts(facts: &[(&str, &dyn Display)]) -> Result<()> {
+    let width = facts.iter().map(|(label, _)| label.len()).max().unwrap_or_default();
+    facts.iter().try_for_each(|(label, value)| {
+        say(format!("{}  {}", format!("{label:width$}").strong(), Plain(&value.to_string())))
+    })
+}
+
+/// Prints a remark that is no part of the result.
+pub fn remark(line: impl Display) {
+    let _ = anstream::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// Prints bytes as they are.
+pub fn write_bytes(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(output_failed)
+}
+
+/// Prints `value` as one line of JSON.
+pub fn say_json(value: &impl Serialize) -> Result<()> {
+    write_bytes((json(value)? + "\n").as_bytes())
+}
+
+/// `value` as JSON that is safe to show, since JSON itself lets some control characters through.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    let mut safe = String::new();
+    for character in serde_json::to_string(value)?.chars() {
+        match is_control(character) {
+            true => write!(safe, "\\u{:04x}", u32::from(character))?,
+            false => safe.push(character),
+        }
+    }
+    Ok(safe)
+}
+
+/// Whether a terminal would obey this character instead of showing it.
+fn is_control(character: char) -> bool {
+    let reorders_text = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    character.is_control() || reorders_text
+}
+
+/// Text from outside, shown on one line with its control characters spelled out.
+pub struct Plain<'a>(pub &'a str);
+
+impl Display for Plain<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| match is_control(character) {
+            true => character.escape_default().fmt(formatter),
+            false => formatter.write_char(character),
+        })
+    }
+}
+
+/// The few styles that all commands share.
+pub trait Paint: Display {
+    fn paint(&self, style: Style) -> String {
+        format!("{style}{self}{style:#}")
+    }
+    fn strong(&self) -> String {
+        self.paint(Style::new().bold())
+    }
+    fn faint(&self) -> String {
+        self.paint(Style::new().dimmed())
+    }
+    fn accent(&self) -> String {
+        self.paint(AnsiColor::Cyan.on_default())
+    }
+    fn good(&self) -> String {
+        self.paint(AnsiColor::Green.on_default())
+    }
+    fn wary(&self) -> String {
+        self.paint(AnsiColor::Yellow.on_default())
+    }
+    fn bad(&self) -> String {
+        self.paint(AnsiColor::Red.on_default().bold())
+    }
+}
+
+impl<T: Display + ?Sized> Paint for T {}
+
+/// "1 queue" or "2 queues".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Returns only if the user agrees to `question`, now or beforehand with `--yes`.
+pub fn confirm(question: &str, yes: bool) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        bail!("there is no terminal to ask \"{question}\"; pass --yes to go ahead");
+    }
+    write!(anstream::stderr(), "{} [y/N] ", question.strong())?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => bail!("nothing was changed, as the answer was not yes"),
+    }
+}
+
+/// A column of a [`Table`], with its heading.
+#[derive(Clone, Copy)]
+pub enum Column {
+    Text(&'static str),
+    /// Aligned to the right.
+    Number(&'static str),
+    /// Cut short where the terminal ends.
+    Elastic(&'static str),
+}
+
+/// Aligned columns whose cells are all [`Plain`].
+pub struct Table(comfy_table::Table);
+
+impl Table {
+    pub fn new(columns: &[Column]) -> Self {
+        use Column::{Elastic, Number, Text};
+        let mut table = comfy_table::Table::new();
+        table.load_preset(comfy_table::presets::NOTHING).set_truncation_indicator("…");
+        table.set_content_arrangement(ContentArrangement::Dynamic).enforce_styling();
+        let headings =
+            columns.iter().map(|(Text(heading) | Number(heading) | Elastic(heading))| {
+                Cell::new(heading).add_attribute(Attribute::Bold)
+            });
+        table.set_header(Self::single_line(headings));
+        for (column, kind) in table.column_iter_mut().zip(columns) {
+            column.set_padding((0, 2)).set_delimiter(char::MAX);
+            if let Text(_) | Number(_) = kind {
+                column.set_constraint(ColumnConstraint::ContentWidth);
+            }
+            if let Number(_) = kind {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.style_text_only();
+        Self(table)
+    }
+
+    /// Adds a row. An empty cell shows as a dash, so that `awk` still finds its columns.
+    pub fn row(&mut self, cells: &[&dyn Display]) {
+        let cells = cells.iter().map(|cell| match cell.to_string().as_str() {
+            "" => Cell::new("-").add_attribute(Attribute::Dim),
+            text => Cell::new(Plain(text)),
+        });
+        self.0.add_row(Self::single_line(cells));
+    }
+
+    /// Prints the table, unless it has no rows.
+    pub fn print(&self) -> Result<()> {
+        if self.0.is_empty() { Ok(()) } else { say(self.0.trim_fmt()) }
+    }
+
+    /// Prints an empty line and the table, unless it has no rows.
+    pub fn print_below(&self) -> Result<()> {
+        if self.0.is_empty() { Ok(()) } else { say("").and_then(|()| self.print()) }
+    }
+
+    fn single_line(cells: impl Iterator<Item = Cell>) -> Row {
+        let mut row = Row::from(cells.collect::<Vec<_>>());
+        row.max_height(1);
+        row
+    }
+}

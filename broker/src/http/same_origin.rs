@@ -1,0 +1,74 @@
+//! Keeps web pages of other origins away from the API, which has no users and so trusts whoever can
+//! connect. A browser connects for any page that it shows, to loopback too.
+//!
+//! - A page can point its own DNS name at this machine, so `Host` must be a name that is ours.
+//! - A browser says which page is asking, in `Origin` or `Sec-Fetch-Site`, and it must be ours.
+//! - One that says neither still cannot send JSON, `PUT` or `DELETE` elsewhere without asking leave,
+//!   which is never given. So every `POST` must take its body through `Json`, which demands the type.
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderName};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue};
+use axum::middleware::Next;
+use axum::response::Response;
+use halfmoon_protocol::Name;
+use halfmoon_protocol::api::ProblemCode;
+
+use super::problem;
+use crate::Settings;
+
+/// Forbid caching, framing, embedding and guessing at the type of any answer.
+const ANSWER_HEADERS: [(HeaderName, &str); 4] = [
+    (header::CACHE_CONTROL, "no-store"),
+    (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+];
+
+/// The hosts that no stranger can point at this machine: addresses, `localhost`, and the name that
+/// the operator advertises.
+#[derive(Clone)]
+pub struct Hosts {
+    advertised: Option<Name>,
+}
+
+impl Hosts {
+    pub fn new(settings: &Settings) -> Self {
+        Self { advertised: settings.advertised_host.as_deref().map(Name::new) }
+    }
+
+    fn contains(&self, host: &str) -> bool {
+        let mut names = self.advertised.as_deref().into_iter().chain(["localhost"]);
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || names.any(|name| name.eq_ignore_ascii_case(host))
+    }
+
+    fn objection(&self, headers: &HeaderMap) -> Option<&'static str> {
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let host = text("host").unwrap_or_default();
+        if !host.parse().is_ok_and(|authority: Authority| self.contains(authority.host())) {
+            return Some(
+                "the broker does not answer to this host name; use its IP address, localhost, or \
+                 the name that it was given with --advertise",
+            );
+        }
+        let is_ours = |origin: &str| origin.eq_ignore_ascii_case(&format!("http://{host}"));
+        let same_origin = text("origin").is_none_or(is_ours)
+            && matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"));
+        (!same_origin).then_some("a page of another origin cannot use this API; call it directly")
+    }
+}
+
+pub async fn guard(State(hosts): State<Hosts>, request: Request, next: Next) -> Response {
+    let mut response = match hosts.objection(request.headers()) {
+        Some(objection) => problem::response(ProblemCode::Forbidden, objection),
+        None => next.run(request).await,
+    };
+    for (name, value) in ANSWER_HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

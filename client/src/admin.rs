@@ -1,0 +1,218 @@
+//! Administration of a Halfmoon broker through its HTTP API. Apache RocketMQ has no such API.
+//!
+//! ```no_run
+//! use halfmoon_client::admin::{Admin, api};
+//!
+//! # async fn example() -> Result<(), halfmoon_client::admin::AdminError> {
+//! let admin = Admin::new("127.0.0.1:9877")?;
+//! for group in admin.groups().await? {
+//!     println!("{} is {} messages behind", group.name, group.lag);
+//! }
+//! admin.replay("shipping", &api::Replay { all: true, ..Default::default() }).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use halfmoon_protocol::api;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::header::CONTENT_TYPE;
+use hyper::http::uri::Authority;
+use hyper::{Method, Request};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A replay answers when it is done, which with millions of dead letters takes minutes.
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(3600);
+const ANSWER_BYTES: usize = 256 << 20;
+
+/// Why an administrative request failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AdminError {
+    /// The address given to [`Admin::new`] is none.
+    #[error("{0:?} is not an address; write HOST:PORT, as in 127.0.0.1:9877")]
+    InvalidAddress(String),
+    /// No connection could be made, so nothing was changed.
+    #[error("cannot reach {address}: {cause}; check the address, and that the broker is running")]
+    Unreachable {
+        /// The address that was tried.
+        address: String,
+        /// What the system said.
+        cause: String,
+    },
+    /// The request went out and no proper answer came back, so it may have taken effect.
+    #[error(
+        "no proper answer from {address}: {cause}; check that the broker is running and that this \
+         is its HTTP port, 9877 by default"
+    )]
+    NoAnswer {
+        /// The address that was tried.
+        address: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// The broker said no.
+    #[error(transparent)]
+    Refused(api::Problem),
+}
+
+type Result<T> = std::result::Result<T, AdminError>;
+
+/// A handle on one broker's HTTP API. Clones share their connections.
+#[derive(Clone, Debug)]
+pub struct Admin {
+    address: Authority,
+    http: Client<HttpConnector, Full<Bytes>>,
+}
+
+impl Admin {
+    /// Prepares to talk to `HOST:PORT` or `http://HOST:PORT`. It connects at the first request.
+    pub fn new(address: &str) -> Result<Self> {
+        let bare = address.trim().trim_start_matches("http://").trim_end_matches('/');
+        let authority = bare.parse().ok().filter(|it: &Authority| it.port_u16().is_some());
+        let address = authority.ok_or_else(|| AdminError::InvalidAddress(address.into()))?;
+        let mut connector = HttpConnector::new();
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        connector.set_nodelay(true);
+        Ok(Self { address, http: Client::builder(TokioExecutor::new()).build(connector) })
+    }
+
+    /// Every topic, by name.
+    pub async fn topics(&self) -> Result<Vec<api::Topic>> {
+        self.call(Method::GET, "topics", None).await
+    }
+
+    /// One topic, with its queues and readers.
+    pub async fn topic(&self, topic: &str) -> Result<api::TopicDetail> {
+        self.call(Method::GET, &path("topics", topic, ""), None).await
+    }
+
+    /// Creates a topic. Asking again for the same one changes nothing.
+    pub async fn create_topic(&self, topic: &api::NewTopic) -> Result<api::TopicDetail> {
+        self.call(Method::POST, "topics", json(topic)).await
+    }
+
+    /// Deletes a topic and its messages.
+    pub async fn delete_topic(&self, topic: &str, how: api::Deletion) -> Result<()> {
+        self.call(Method::DELETE, &path("topics", topic, &query(how)), None).await
+    }
+
+    /// Every consumer group, by name.
+    pub async fn groups(&self) -> Result<Vec<api::Group>> {
+        self.call(Method::GET, "groups", None).await
+    }
+
+    /// One consumer group, with its members and progress.
+    pub async fn group(&self, group: &str) -> Result<api::GroupDetail> {
+        self.call(Method::GET, &path("groups", group, ""), None).await
+    }
+
+    /// Creates a consumer group. Asking again for the same one changes nothing.
+    pub async fn create_group(&self, group: &api::NewGroup) -> Result<api::GroupDetail> {
+        self.call(Method::POST, "groups", json(group)).await
+    }
+
+    /// Replaces a group's retry limit and ladder.
+    pub async fn set_retries(&self, group: &str, to: &api::Retries) -> Result<api::GroupDetail> {
+        self.call(Method::PUT, &path("groups", group, "/retries"), json(to)).await
+    }
+
+    /// Moves a group to an instant, also while its members run.
+    pub async fn reset(&self, group: &str, reset: &api::Reset) -> Result<Vec<api::Move>> {
+        self.call(Method::POST, &path("groups", group, "/reset"), json(reset)).await
+    }
+
+    /// Deletes a group with its offsets, retries and dead letters.
+    pub async fn delete_group(&self, group: &str, how: api::Deletion) -> Result<()> {
+        self.call(Method::DELETE, &path("groups", group, &query(how)), None).await
+    }
+
+    /// One page of a group's open dead letters, oldest first.
+    pub async fn dead_letters(
+        &self,
+        group: &str,
+        page: api::PageRequest,
+    ) -> Result<api::Page<api::DeadLetter>> {
+        let rest = format!("/dead-letters{}", query(page));
+        self.call(Method::GET, &path("groups", group, &rest), None).await
+    }
+
+    /// Returns dead letters to their group. Dropping the future stops it part of the way.
+    pub async fn replay(&self, group: &str, which: &api::Replay) -> Result<api::Replayed> {
+        let path = path("groups", group, "/dead-letters/replay");
+        self.call_within(REPLAY_TIMEOUT, Method::POST, &path, json(which)).await
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Bytes>,
+    ) -> Result<T> {
+        self.call_within(ANSWER_TIMEOUT, method, path, body).await
+    }
+
+    async fn call_within<T: DeserializeOwned>(
+        &self,
+        timeout: Duration,
+        method: Method,
+        path: &str,
+        body: Option<Bytes>,
+    ) -> Result<T> {
+        let address = || self.address.to_string();
+        let no_answer = |cause| AdminError::NoAnswer { address: address(), cause };
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://{}/api/{path}", self.address))
+            .header(CONTENT_TYPE, "application/json")
+            .body(Full::new(body.unwrap_or_default()))
+            .map_err(|error| no_answer(error.to_string()))?;
+        let exchange = async {
+            let response = self.http.request(request).await.map_err(|error| {
+                let cause = root_cause(&error);
+                match error.is_connect() {
+                    true => AdminError::Unreachable { address: address(), cause },
+                    false => no_answer(cause),
+                }
+            })?;
+            let status = response.status();
+            let body = Limited::new(response.into_body(), ANSWER_BYTES).collect().await;
+            Ok((status, body.map_err(|error| no_answer(root_cause(&*error)))?.to_bytes()))
+        };
+        let (status, body) = tokio::time::timeout(timeout, exchange)
+            .await
+            .map_err(|_| no_answer(format!("nothing came for {timeout:?}")))??;
+        let body = if body.is_empty() { &b"null"[..] } else { &body };
+        let answer = match status.is_success() {
+            true => serde_json::from_slice(body).map(Ok),
+            false => serde_json::from_slice(body).map(|problem| Err(AdminError::Refused(problem))),
+        };
+        answer.map_err(|_| no_answer(format!("its \"{status}\" is not from Halfmoon's API")))?
+    }
+}
+
+fn path(collection: &str, name: &str, rest: &str) -> String {
+    format!("{collection}/{}{rest}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+}
+
+fn query(fields: impl Serialize) -> String {
+    format!("?{}", serde_urlencoded::to_string(fields).expect("queries are flat structs"))
+}
+
+fn json(body: &impl Serialize) -> Option<Bytes> {
+    Some(serde_json::to_vec(body).expect("requests have only text keys").into())
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
