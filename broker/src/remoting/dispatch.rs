@@ -75,6 +75,8 @@ impl Session {
             request::VIEW_MESSAGE => Reply::later(session().view(frame.header()?)),
             request::QUERY_BY_KEY => Reply::later(session().query_by_key(frame.header()?)),
 
+            request::PUT_GROUP => Self::put_group(frame.json()?),
+
             code => return Err(self.unsupported(code)),
         })
     }

@@ -14,6 +14,7 @@ mod replies;
 mod routes;
 mod send;
 mod session;
+mod tools;
 mod transactions;
 
 use std::sync::Arc;

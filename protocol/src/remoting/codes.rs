@@ -29,6 +29,9 @@ pub mod request {
     pub const LITE_PULL: i16 = 361;
     pub const RECALL: i16 = 370;
 
+    // From operators' tools.
+    pub const PUT_GROUP: i16 = 200;
+
     // From a broker to a client.
     pub const CHECK_TRANSACTION: i16 = 39;
     pub const MEMBERS_CHANGED: i16 = 40;

@@ -10,6 +10,7 @@ pub mod headers;
 mod recall;
 pub mod record;
 mod sys_flag;
+pub mod tools;
 
 pub use fields::{FieldError, FieldValue, Fields, Header};
 pub use frame::{Encoding, Frame, FrameError, Kind, Language, VERSION};

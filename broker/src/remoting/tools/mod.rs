@@ -1,0 +1,3 @@
+//! The requests of RocketMQ's tools: `mqadmin`, the dashboard and the exporter.
+
+mod groups;
