@@ -86,9 +86,24 @@ final class Sale implements AutoCloseable {
     }
   }
 
+  /**
+   * Keeps the unshippable order in the warehouse's hands, part way through its retries. If a crash
+   * took the reply to its failure report, the client would send a copy of its own as well, and no
+   * broker could tell that the two are one. The orders that ship late do run that risk.
+   */
+  void holdTheUnshippableOrder() {
+    warehouse.hold(true);
+  }
+
+  void releaseTheUnshippableOrder() {
+    warehouse.hold(false);
+  }
+
   /** Waits until the counts are so high that a broker which forgot them would overshoot. */
   void awaitChecksAndRetriesUnderWay() {
-    await("four deliveries of the unshippable order", () -> deliveries.count(unshippable()) >= 4);
+    await(
+        "retries of the unshippable order",
+        () -> deliveries.count(unshippable()) >= UnluckyWarehouse.HELD_DELIVERY);
     awaitChecksOfUnansweredOrders(3);
   }
 
@@ -145,11 +160,9 @@ final class Sale implements AutoCloseable {
     }
   }
 
-  /** A client whose failure report meets a crash retries by itself, which repeats a delivery. */
+  /** Across a crash other orders may be delivered again, so only this count is exact. */
   void assertRetriesCarriedOn() {
-    assertThat(deliveries.retries(unshippable()))
-        .containsAll(SEVENTEEN_DELIVERIES)
-        .hasSizeBetween(17, 20);
+    assertThat(deliveries.retries(unshippable())).isEqualTo(SEVENTEEN_DELIVERIES);
   }
 
   /** Finds the one dead letter with the command line, repairs the warehouse, and replays it. */

@@ -1,5 +1,7 @@
 package halfmoon.sale;
 
+import static halfmoon.support.Await.await;
+
 import java.util.List;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyContext;
@@ -8,12 +10,20 @@ import org.apache.rocketmq.common.message.MessageExt;
 
 /** The real warehouse, with some orders failed, and every delivery recorded. */
 final class UnluckyWarehouse extends Warehouse {
+  /** The delivery of the unshippable order that {@link #hold} keeps in hand. */
+  static final int HELD_DELIVERY = 5;
+
   final Sightings deliveries = new Sightings();
 
   private volatile boolean repaired;
+  private volatile boolean holding;
 
   UnluckyWarehouse(DefaultMQPushConsumer consumer, Ledger ledger) {
     super(consumer, ledger);
+  }
+
+  void hold(boolean holding) {
+    this.holding = holding;
   }
 
   void repair() {
@@ -32,7 +42,10 @@ final class UnluckyWarehouse extends Warehouse {
   private boolean fails(Order order) {
     return switch (Luck.of(order)) {
       case SHIPS_LATE -> deliveries.count(order) <= 3;
-      case UNSHIPPABLE -> !repaired;
+      case UNSHIPPABLE -> {
+        await("its release", () -> !holding || deliveries.count(order) != HELD_DELIVERY);
+        yield !repaired;
+      }
       default -> false;
     };
   }
