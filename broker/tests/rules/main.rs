@@ -1,0 +1,9 @@
+//! The rules as scenarios, on a real store and a clock that the test moves.
+
+mod consumers;
+mod dead_letters;
+mod grouping;
+mod retries;
+mod timers;
+mod transactions;
+mod world;
