@@ -1,7 +1,7 @@
 //! Every reason for which an operation fails, each with its remedy.
 
-use halfmoon_protocol::Name;
 use halfmoon_protocol::api::{PAGE_ITEMS, ProblemCode};
+use halfmoon_protocol::{Name, QueueId};
 
 use super::groups::LADDER_STEPS;
 use super::owed::Owed;
@@ -27,6 +27,11 @@ pub enum AdminError {
     TopicOfGroup { topic: Name, group: Name },
     #[error("{kind} {name} still has {owed}; use force to delete it anyway")]
     StillOwed { kind: &'static str, name: Name, owed: Owed },
+    #[error(
+        "the queues of {topic} from {kept} on still have {owed}; lower only its write queues, and \
+         its read queues once those have drained"
+    )]
+    QueuesOwed { topic: Name, kept: QueueId, owed: Owed },
     #[error("group {0} has no offset in any topic; name the topic to move it in")]
     NothingToReset(Name),
     #[error(
@@ -62,7 +67,7 @@ impl AdminError {
         match self {
             Self::NotFound { .. } | Self::NoSuchDeadLetter { .. } => NotFound,
             Self::TopicExists { .. } | Self::GroupExists(_) | Self::NothingToReset(_) => Conflict,
-            Self::StillOwed { .. } => StillOwed,
+            Self::StillOwed { .. } | Self::QueuesOwed { .. } => StillOwed,
             Self::TopicOfGroup { .. } | Self::RetryDelays => Invalid,
             Self::ItemCount(_) | Self::UnclearReplay => Invalid,
             Self::Failed(Failure::Refused(refusal)) => match refusal {

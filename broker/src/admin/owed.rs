@@ -1,10 +1,11 @@
 //! What a deletion would drop that someone is still waiting for.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
-use halfmoon_protocol::{Name, api, names};
+use halfmoon_protocol::{Name, QueueId, api, names};
 use halfmoon_store::tables::{self, Conflicts, Group, OpenTransactions, Timer, Timers, Topic};
-use halfmoon_store::{Content, Event, Happening, Result, Store};
+use halfmoon_store::{Content, Event, Happening, Queue, Result, Store};
 
 use super::{AdminError, dead_letters, head, is_tools_group, progress};
 
@@ -13,12 +14,17 @@ use super::{AdminError, dead_letters, head, is_tools_group, progress};
 pub struct Owed(Vec<(u64, &'static str)>);
 
 impl Owed {
-    pub fn by_topic(store: &Store, topic: &Topic) -> Result<Self> {
-        let readers = progress::readers(store, topic)?;
+    /// What `topic` owes in its queues from `first` on.
+    pub fn by_topic(store: &Store, topic: &Topic, first: QueueId) -> Result<Self> {
+        let queues = queues_from(topic, first);
+        let lags = progress::of_readers(store, topic)?.into_iter().map(|(_, mut progress)| {
+            progress.retain(|progress| progress.queue >= first);
+            progress::lag(&progress)
+        });
         Ok(Self(vec![
-            (readers.iter().map(|reader| reader.lag).max().unwrap_or(0), "unconsumed message"),
-            (scheduled(store, topic)?, "scheduled message"),
-            (unsettled(store, topic)?, "unsettled transaction"),
+            (lags.max().unwrap_or(0), "unconsumed message"),
+            (scheduled(store, &queues)?, "scheduled message"),
+            (unsettled(store, &queues)?, "unsettled transaction"),
         ]))
     }
 
@@ -27,6 +33,7 @@ impl Owed {
             return Ok(Self::default());
         }
         let retries = store.topic(&names::retry_topic(&group.name));
+        let retries = retries.map(|topic| queues_from(&topic, QueueId(0)));
         Ok(Self(vec![
             (progress::lag(&progress::of_group(store, group)?), "unconsumed message"),
             (retries.map_or(Ok(0), |retries| scheduled(store, &retries))?, "scheduled message"),
@@ -35,9 +42,13 @@ impl Owed {
         ]))
     }
 
+    pub fn is_nothing(&self) -> bool {
+        self.0.iter().all(|&(count, _)| count == 0)
+    }
+
     /// Lets a deletion go ahead if nothing is owed, or by force.
     pub fn permit(&self, kind: &'static str, name: &Name, how: api::Deletion) -> super::Result<()> {
-        match how.force || self.0.iter().all(|&(count, _)| count == 0) {
+        match how.force || self.is_nothing() {
             true => Ok(()),
             false => Err(AdminError::StillOwed { kind, name: name.clone(), owed: self.clone() }),
         }
@@ -56,33 +67,37 @@ impl fmt::Display for Owed {
     }
 }
 
-fn scheduled(store: &Store, topic: &Topic) -> Result<u64> {
-    let is_for_topic =
-        |timer| matches!(timer, Timer::Publish { queue, .. } if queue.topic == topic.id);
-    store.scan::<Timers>(tables::all()).map(|row| Ok(u64::from(is_for_topic(row?.1)))).sum()
+fn queues_from(topic: &Topic, first: QueueId) -> RangeInclusive<Queue> {
+    Queue { topic: topic.id, id: first }..=Queue { topic: topic.id, id: QueueId(u16::MAX) }
 }
 
-/// The transactions for `topic` that are open, parked or in conflict.
-fn unsettled(store: &Store, topic: &Topic) -> Result<u64> {
+fn scheduled(store: &Store, queues: &RangeInclusive<Queue>) -> Result<u64> {
+    let is_for_queues =
+        |timer| matches!(timer, Timer::Publish { queue, .. } if queues.contains(&queue));
+    store.scan::<Timers>(tables::all()).map(|row| Ok(u64::from(is_for_queues(row?.1)))).sum()
+}
+
+/// The transactions for `queues` that are open, parked or in conflict.
+fn unsettled(store: &Store, queues: &RangeInclusive<Queue>) -> Result<u64> {
     let young_from = head(store)?.young_from;
     let mut count = 0;
     for row in store.scan::<OpenTransactions>(tables::all()) {
         let (position, open) = row?;
-        count += u64::from(position < young_from && open.queue.topic == topic.id);
+        count += u64::from(position < young_from && queues.contains(&open.queue));
     }
     // Young halves are in no table.
     for row in store.reader().records_from(young_from) {
         let (position, record) = row?;
         let is_half = matches!(record.content, Content::Original(it) if it.half.is_some());
         let is_verdict = |event: &Event| matches!(event.what, Happening::Decided { .. });
-        if is_half && record.queue.topic == topic.id {
+        if is_half && queues.contains(&record.queue) {
             count += u64::from(!store.history(position)?.iter().any(is_verdict));
         }
     }
     let mut reader = store.reader();
     for row in store.scan::<Conflicts>(tables::all()) {
         let record = reader.record(row?.0)?;
-        count += u64::from(record.is_some_and(|record| record.queue.topic == topic.id));
+        count += u64::from(record.is_some_and(|record| queues.contains(&record.queue)));
     }
     Ok(count)
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use halfmoon_protocol::{QueueId, QueueOffset, api, names};
+use halfmoon_protocol::{Name, QueueId, QueueOffset, api, names};
 use halfmoon_store::tables::{self, Group, Offsets, Topic};
 use halfmoon_store::{Queue, Store};
 use tracing::info;
@@ -69,16 +69,18 @@ pub fn of_group(store: &Store, group: &Group) -> halfmoon_store::Result<Vec<api:
     Ok(progress)
 }
 
-/// The applications' groups that read `topic`, by name.
-pub fn readers(store: &Store, topic: &Topic) -> halfmoon_store::Result<Vec<api::Reader>> {
+/// The applications' groups that read `topic`, by name, each with its place in every queue.
+pub fn of_readers(
+    store: &Store,
+    topic: &Topic,
+) -> halfmoon_store::Result<Vec<(Name, Vec<api::Progress>)>> {
     let groups = store.catalog().groups.sorted();
     let mut readers = Vec::new();
     for group in groups.iter().filter(|group| !is_tools_group(&group.name)) {
         let [first, last] =
             [0, u16::MAX].map(|id| (group.id, Queue { topic: topic.id, id: QueueId(id) }));
         if store.scan::<Offsets>(first..=last).next().transpose()?.is_some() {
-            let lag = lag(&in_topic(store, group, topic)?);
-            readers.push(api::Reader { group: group.name.clone(), lag });
+            readers.push((group.name.clone(), in_topic(store, group, topic)?));
         }
     }
     Ok(readers)

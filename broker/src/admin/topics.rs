@@ -1,8 +1,8 @@
-//! Listing, showing, creating and deleting topics.
+//! Listing, showing, creating, changing and deleting topics.
 
 use std::ops::Range;
 
-use halfmoon_protocol::{QueueOffset, api, names};
+use halfmoon_protocol::{Name, QueueId, QueueOffset, api, names};
 use halfmoon_store::Store;
 use halfmoon_store::tables::{Topic, TopicConfig};
 use tracing::info;
@@ -27,7 +27,10 @@ impl Admin {
     pub async fn topic(&self, name: &str) -> Result<api::TopicDetail> {
         let (topic, cluster) = (self.find_topic(name)?, self.settings().cluster_name.clone());
         self.read_current(move |store| {
-            let (offsets, groups) = (queues(store, &topic)?, progress::readers(store, &topic)?);
+            let readers = progress::of_readers(store, &topic)?.into_iter();
+            let groups =
+                readers.map(|(group, places)| api::Reader { group, lag: progress::lag(&places) });
+            let (offsets, groups) = (queues(store, &topic)?, groups.collect());
             Ok(api::TopicDetail { topic: brief(&topic, &offsets, &cluster), offsets, groups })
         })
         .await
@@ -44,10 +47,25 @@ impl Admin {
             None => {
                 refuse_topic_of_group(&name)?;
                 let config = TopicConfig::with_queues(queues.unwrap_or(DEFAULT_QUEUES));
-                self.broker.propose(PutTopic { name: name.clone(), config }).await?;
+                self.put_topic(name.clone(), config).await?;
             }
         }
         self.topic(&name).await
+    }
+
+    /// Creates a topic or changes it. Consumers lose no queue that still owes them something.
+    pub async fn put_topic(&self, name: Name, config: TopicConfig) -> Result<()> {
+        let kept = QueueId(config.read_queues);
+        let shrinking = self.broker.store.topic(&name).filter(|topic| {
+            config.read_queues < topic.config.read_queues || config.queues() < topic.config.queues()
+        });
+        if let Some(topic) = shrinking {
+            let owed = self.read_current(move |store| Owed::by_topic(store, &topic, kept)).await?;
+            if !owed.is_nothing() {
+                return Err(AdminError::QueuesOwed { topic: name, kept, owed });
+            }
+        }
+        Ok(self.broker.propose(PutTopic { name, config }).await?)
     }
 
     /// Deletes a topic. One that is still owed to someone needs force.
@@ -57,7 +75,8 @@ impl Admin {
         if group_of(&name).is_some_and(|group| self.broker.store.group(group).is_some()) {
             refuse_topic_of_group(&name)?;
         }
-        let owed = self.read_current(move |store| Owed::by_topic(store, &topic)).await?;
+        let owed =
+            self.read_current(move |store| Owed::by_topic(store, &topic, QueueId(0))).await?;
         owed.permit("topic", &name, how)?;
         if !how.dry_run {
             self.broker.propose(DeleteTopic(name.clone())).await?;

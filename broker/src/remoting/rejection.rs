@@ -1,10 +1,12 @@
 //! Why a request failed, as the response code that makes clients do the right thing.
 
+use halfmoon_protocol::api::ProblemCode;
 use halfmoon_protocol::filter::FilterError;
 use halfmoon_protocol::names::InvalidName;
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::{FieldError, Frame};
 
+use crate::admin::AdminError;
 use crate::broker::Failure;
 use crate::rules::Refusal;
 
@@ -60,6 +62,19 @@ impl From<Failure> for Rejection {
             }
             Failure::Stopping => Self::new(response::SERVICE_NOT_AVAILABLE, failure),
         }
+    }
+}
+
+impl From<AdminError> for Rejection {
+    fn from(error: AdminError) -> Self {
+        let code = match error {
+            AdminError::Failed(failure) => return failure.into(),
+            AdminError::NotFound { kind: "topic", .. } => response::TOPIC_NOT_FOUND,
+            AdminError::NotFound { .. } => response::GROUP_NOT_FOUND,
+            _ if error.code() == ProblemCode::Invalid => response::INVALID_PARAMETER,
+            _ => response::NO_PERMISSION,
+        };
+        Self::new(code, error)
     }
 }
 

@@ -7,7 +7,8 @@ use halfmoon_protocol::remoting::headers::{self, TopicName};
 use halfmoon_store::tables::TopicConfig;
 
 use super::{Rejection, Reply, Session};
-use crate::rules::{PutTopic, Refusal};
+use crate::admin::Admin;
+use crate::rules::Refusal;
 
 /// The most queues that a send can give a new topic.
 pub const AUTO_CREATE_QUEUES: u16 = 8;
@@ -59,7 +60,11 @@ impl Session {
             writable: request.permissions & permission::WRITE != 0,
             message_type: known.and_then(|known| known.config.message_type.clone()),
         };
-        Reply::ok_once_written(PutTopic { name: request.topic, config })
+        let admin = Admin::new(self.broker.clone());
+        Reply::later(async move {
+            admin.put_topic(request.topic, config).await?;
+            Ok(Frame::success(&()))
+        })
     }
 }
 

@@ -77,3 +77,20 @@ fn an_open_transaction_holds_its_topic_whether_young_or_old() {
         shell.ok("topic delete orders --yes");
     }
 }
+
+#[test]
+fn a_topic_keeps_its_queues_until_they_have_drained() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    shell.ok("topic create orders --queues 2");
+    shell.ok("group create shipping");
+    shell.ok("group reset shipping --topic orders --to now --yes");
+    shell.run_with_input("send orders", b"1\n2\n");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let client = runtime.block_on(halfmoon_client::connect(&broker.server)).unwrap();
+    let refusal = runtime.block_on(client.create_topic("orders", 1)).unwrap_err();
+    assert_says(&refusal.to_string(), &["from 1 on still have 1 unconsumed message"]);
+    shell.ok("consume orders -g shipping -n 2");
+    runtime.block_on(client.create_topic("orders", 1)).unwrap();
+    assert_eq!(shell.json("topic show orders")["queues"], 1);
+}
