@@ -70,3 +70,24 @@ fn the_demo_tells_the_whole_story_and_leaves_nothing_behind() {
     assert_says(&story, &["returns 1 dead letter", "shipped          order-1, order-3, order-4"]);
     assert_eq!(fs::read_dir(shell.path(".")).unwrap().count(), 0);
 }
+
+#[test]
+fn every_command_in_the_manual_runs() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("");
+    let manual =
+        [include_str!("../../../docs/cli.md"), include_str!("../../../docs/configuration.md")]
+            .concat();
+    let blocks = |kind| manual.split(kind).skip(1).map(|rest| rest.split("```").next().unwrap());
+    let lines: Vec<_> = blocks("```sh\n").flat_map(str::lines).collect();
+    assert!(lines.len() > 20, "{lines:?}");
+    for line in lines {
+        let output = shell.bash(line).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+    shell.write("halfmoon.toml", blocks("```toml\n").next().unwrap());
+    let shown = shell.json("config show -c halfmoon.toml");
+    for setting in shown["settings"].as_object().unwrap().keys() {
+        assert_says(&manual, &[&format!("| `{setting}` |")]);
+    }
+}

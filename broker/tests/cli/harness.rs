@@ -1,5 +1,6 @@
 //! Runs the binary in a scratch directory, against a broker on free loopback ports.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
@@ -44,8 +45,18 @@ impl Shell {
 
     /// `halfmoon` with these arguments, which are split as a shell splits them.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_halfmoon"));
-        command.args(shlex::split(arguments).unwrap()).current_dir(&self.dir);
+        self.program(env!("CARGO_BIN_EXE_halfmoon"), shlex::split(arguments).unwrap())
+    }
+
+    /// A line of bash, in which `halfmoon` is the binary under test.
+    pub fn bash(&self, line: &str) -> Command {
+        let script = format!("halfmoon() {{ \"$0\" \"$@\"; }}; {line}");
+        self.program("bash", ["-c", &script, env!("CARGO_BIN_EXE_halfmoon")])
+    }
+
+    fn program(&self, program: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(&self.dir);
         command.env_clear().env("TZ", "UTC").envs(self.variables.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

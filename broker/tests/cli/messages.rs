@@ -95,3 +95,12 @@ fn message_content_stays_text() {
     assert!(shell.ok("consume binary --since start -n 1").ends_with("\\xff\\x1b\n"));
     assert_eq!(shell.json("consume binary --since start -n 1")["body_base64"], "/xs=");
 }
+
+#[test]
+fn a_watcher_stops_at_its_limit_within_a_burst() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("");
+    shell.run_with_input("send steps --order-by job", b"a\nb\nc\n");
+    let shown = shell.ok("consume steps --since start -n 2");
+    assert_eq!(shown.lines().filter_map(|line| line.chars().last()).collect::<String>(), "ab");
+}

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
-use halfmoon_client::{Client, Filter, Messages, Received, StartAt, TopicError};
+use halfmoon_client::{Client, Delivery, Filter, Messages, Received, StartAt, TopicError};
 use halfmoon_protocol::{Name, Timestamp, api};
 use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::remote::{NameServer, group_name, topic_name};
 use crate::serve::stop_signal;
@@ -18,6 +19,10 @@ use crate::{examples, times};
 
 /// The group that RocketMQ's own tools read as, which every broker has and which is owed nothing.
 const ONLOOKERS: &str = "TOOLS_CONSUMER";
+
+const BURST_TIME: Duration = Duration::from_millis(50);
+const BURST_MESSAGES: usize = 512;
+const BURST_BYTES: usize = 16 << 20;
 
 /// Print a topic's messages, just watching or as a member of a group
 #[derive(clap::Args)]
@@ -45,7 +50,7 @@ pub struct Consume {
     sql: Option<String>,
     /// Stop after this many messages
     #[arg(short = 'n', long, value_name = "N")]
-    limit: Option<u64>,
+    limit: Option<usize>,
     /// Stop when no message has come for this long
     #[arg(long, value_name = "DURATION", value_parser = times::parse_wait)]
     idle: Option<Duration>,
@@ -98,18 +103,41 @@ impl Consume {
 
     async fn print_until_done(&self, messages: &mut Messages) -> Result<()> {
         let mut stop = pin!(stop_signal()?);
-        for _ in 0..self.limit.unwrap_or(u64::MAX) {
+        let mut left = self.limit.unwrap_or(usize::MAX);
+        while left > 0 {
             let next = tokio::select! {
                 biased;
                 () = &mut stop => None,
                 next = messages.next() => next,
-                () = tokio::time::sleep(self.idle.unwrap_or(Duration::MAX)) => None,
+                () = sleep(self.idle.unwrap_or(Duration::MAX)) => None,
             };
             let Some(message) = next else { break };
-            self.print(&message)?;
-            message.ack();
+            for message in self.burst(message, messages).await.into_iter().take(left) {
+                self.print(&message)?;
+                message.ack();
+                left -= 1;
+            }
         }
         Ok(())
+    }
+
+    /// `first` and, for a person who is watching, what comes right behind it from all the queues, in
+    /// the order in which it was stored.
+    async fn burst(&self, first: Delivery, messages: &mut Messages) -> Vec<Delivery> {
+        let mut bytes = first.body().len();
+        let mut burst = vec![first];
+        if self.group.is_none() && !self.json && !self.raw {
+            let deadline = Instant::now() + BURST_TIME;
+            while burst.len() < BURST_MESSAGES
+                && bytes < BURST_BYTES
+                && let Ok(Some(message)) = timeout_at(deadline, messages.next()).await
+            {
+                bytes += message.body().len();
+                burst.push(message);
+            }
+            burst.sort_by_cached_key(|message| (message.stored_at(), message.offset_id()));
+        }
+        burst
     }
 
     fn print(&self, message: &Received) -> Result<()> {

@@ -96,7 +96,7 @@ fn welcome(settings: &Settings, server: &Server) -> String {
     let server_flag = flag("server", addresses.namesrv, defaults.namesrv_port);
     let api_flag = flag("api", addresses.http, defaults.http_port);
     let version = env!("CARGO_PKG_VERSION");
-    [
+    let mut lines = vec![
         format!("{} is ready. Ctrl-C stops it.\n", format!("Halfmoon {version}").strong()),
         format!("  name server  {}  {}", addresses.namesrv.accent(), "(clients go here)".faint()),
         format!("  broker       {}", addresses.broker.accent()),
@@ -106,8 +106,11 @@ fn welcome(settings: &Settings, server: &Server) -> String {
         format!("  halfmoon send greetings hello{server_flag}"),
         format!("  halfmoon consume greetings --since 1h{server_flag}"),
         format!("  halfmoon topic list{api_flag}\n"),
-    ]
-    .join("\n")
+    ];
+    if !settings.auto_create_topics {
+        lines.insert(lines.len() - 3, format!("  halfmoon topic create greetings{api_flag}"));
+    }
+    lines.join("\n")
 }
 
 /// The address at which this machine reaches a listener.

@@ -202,7 +202,9 @@ impl clap::Args for Flags {
                 default => format!("{} [default: {default}]", setting.help),
             };
             let flag = Arg::new(setting.name).long(setting.name).value_name(setting.value_name);
-            let flag = flag.env(setting.variable()).help(help).help_heading("Settings");
+            let flag = flag.env(setting.variable()).hide_env(true).help(help);
+            let flag =
+                flag.help_heading("Settings (also in the environment, as in HALFMOON_DATA_DIR)");
             match setting.value_name {
                 SWITCH => flag.num_args(0..=1).default_missing_value("true"),
                 "DIR" => flag.value_hint(ValueHint::DirPath),
