@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use halfmoon::rules::{Claim, Delay, Destination, Prepare, Refusal, Settled, WithdrawCheck};
 use halfmoon_protocol::Verdict::{Commit, Rollback};
 use halfmoon_protocol::{Position, QueueId, Timestamp, properties};
@@ -245,7 +247,7 @@ fn each_transaction_has_its_own_deadline_on_the_brokers_clock() {
 fn a_messages_own_immunity_replaces_the_6_s_and_costs_no_checks() {
     let mut world = World::new();
     let patient = world.prepare(Prepare { immunity: Some(DAY), ..prepare("patient") });
-    let eager = world.prepare(Prepare { immunity: Some(0 * SECOND), ..prepare("eager") });
+    let eager = world.prepare(Prepare { immunity: Some(Duration::ZERO), ..prepare("eager") });
     assert_eq!(world.take_checks(), [(eager.position, 1)]);
     world.answer_check(eager, Rollback);
     world.advance(DAY - MILLISECOND);
