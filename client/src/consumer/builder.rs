@@ -27,6 +27,7 @@ pub(super) struct Settings {
     pub is_ordered: bool,
     pub is_broadcast: bool,
     pub prefetch: usize,
+    pub pull_batch: usize,
     pub retry_pause: Duration,
     pub shutdown_grace: Duration,
     start: Option<StartAt>,
@@ -53,6 +54,7 @@ impl Client {
             is_ordered: false,
             is_broadcast: false,
             prefetch: 1024,
+            pull_batch: 512,
             retry_pause: Duration::from_secs(1),
             shutdown_grace: Duration::from_secs(30),
             start: None,
@@ -137,6 +139,12 @@ impl ConsumerBuilder {
     /// and the least is 1. Fetching also pauses while they hold 16 MiB.
     pub fn prefetch(mut self, prefetch: usize) -> Self {
         self.settings.prefetch = prefetch.max(1);
+        self
+    }
+
+    /// The most messages to ask for in one pull. The default is 512, and the least is 1.
+    pub fn pull_batch(mut self, pull_batch: usize) -> Self {
+        self.settings.pull_batch = pull_batch.clamp(1, i32::MAX as usize);
         self
     }
 

@@ -25,7 +25,6 @@ use crate::net::{Backoff, Cluster, Queue};
 const PULL_WAIT: Duration = Duration::from_secs(15);
 /// Apache's brokers look for expired pulls only this often.
 const PULL_SLACK: Duration = Duration::from_secs(5);
-const PULL_MESSAGES: usize = 512;
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// Brokers keep a lock for twice as long as clients trust it.
 const LOCK_TRUST: Duration = Duration::from_secs(30);
@@ -174,7 +173,7 @@ impl Reader {
             topic: self.name.topic.clone(),
             queue: self.name.queue,
             offset: offset.0 as i64,
-            max_messages: room.min(PULL_MESSAGES) as i32,
+            max_messages: room.min(self.settings.pull_batch) as i32,
             flags: PullFlags { commits: false, may_wait: true, has_subscription: true },
             commit_offset: 0,
             wait_millis: PULL_WAIT.as_millis() as i64,
