@@ -1,5 +1,6 @@
 //! The `halfmoon` binary, run as users run it.
 
+mod bench;
 mod config;
 mod conventions;
 mod dlq;

@@ -3,6 +3,7 @@
 //! Each command lives in the module of its name. Results go to standard output and everything else
 //! to standard error, so that a pipe carries nothing but results.
 
+mod bench;
 mod config;
 mod consume;
 mod demo;
@@ -52,6 +53,7 @@ enum Command {
     Topic(topic::Topic),
     Group(group::Group),
     Dlq(dlq::Dlq),
+    Bench(bench::Bench),
     #[command(subcommand)]
     Config(config::Command),
     /// Print a script that completes these commands in your shell
@@ -77,6 +79,7 @@ impl Command {
             Self::Topic(topic) => topic.run().await,
             Self::Group(group) => group.run().await,
             Self::Dlq(dlq) => dlq.run().await,
+            Self::Bench(bench) => bench.run().await,
             Self::Config(command) => command.run(),
             Self::Completions { shell } => completions(shell),
         }

@@ -87,6 +87,10 @@ pub struct NameServer {
 }
 
 impl NameServer {
+    pub fn address(&self) -> &str {
+        &self.server
+    }
+
     pub async fn connect(&self) -> Result<Client> {
         // The client reports here the trouble that it deals with by itself, such as a lost connection.
         crate::serve::start_logging("warn")?;
