@@ -65,7 +65,7 @@ pub enum Compression {
 }
 
 /// How a producer's local transaction ended. Where that may be unknown, this is an `Option`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     /// Deliver the message.

@@ -1,0 +1,77 @@
+//! Dead letters.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Content;
+use crate::{Name, Timestamp};
+
+/// A message that a group gave up on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DeadLetter {
+    /// The message id that applications see. Producers choose it, and may use one twice.
+    pub id: String,
+    /// The id of this dead letter alone.
+    pub offset_id: String,
+    /// The topic that the message was sent to.
+    pub topic: Name,
+    /// Its tag.
+    pub tag: Option<String>,
+    /// Its business keys.
+    pub keys: Vec<String>,
+    /// How often it was delivered.
+    pub deliveries: u32,
+    /// Why it is here: `retries_exhausted`, `given_up` or `mixed_subscriptions`.
+    pub reason: String,
+    /// Since when it is here.
+    pub dead_at: Timestamp,
+}
+
+/// A line of an export in JSON Lines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ExportedLetter {
+    /// The dead letter.
+    #[serde(flatten)]
+    pub letter: DeadLetter,
+    /// What its message holds.
+    #[serde(flatten)]
+    pub content: Content,
+}
+
+/// The query of a request for an export, besides its filter.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Export {
+    /// The kind of file.
+    pub format: ExportFormat,
+}
+
+/// The kinds of file that dead letters are exported as.
+#[derive(Default, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ExportFormat {
+    /// One JSON object on each line. Nothing is lost or changed.
+    #[default]
+    Jsonl,
+    /// For spreadsheets. A cell that one would take for a formula or a number starts with `'`.
+    Csv,
+}
+
+/// A request to return dead letters to their group. It has either `ids` or `all`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replay {
+    /// Message ids or offset ids.
+    pub ids: Vec<String>,
+    /// Every dead letter that is open when the request arrives.
+    pub all: bool,
+}
+
+/// What a [`Replay`] did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Replayed {
+    /// How many dead letters went back to the group.
+    pub replayed: u64,
+    /// The ids whose dead letters had been dealt with before.
+    pub already_closed: Vec<String>,
+}
