@@ -65,6 +65,10 @@ impl Lease {
         self.state.lock().window.committable()
     }
 
+    pub fn has_unfinished(&self) -> bool {
+        self.state.lock().window.unfinished() > 0
+    }
+
     /// Waits until more may be fetched, and says from where and how many.
     pub async fn room(&self) -> (QueueOffset, usize) {
         self.until(|state| {

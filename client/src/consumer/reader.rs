@@ -26,6 +26,7 @@ const PULL_WAIT: Duration = Duration::from_secs(15);
 /// Apache's brokers look for expired pulls only this often.
 const PULL_SLACK: Duration = Duration::from_secs(5);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// Brokers keep a lock for twice as long as clients trust it.
 const LOCK_TRUST: Duration = Duration::from_secs(30);
 const LOCK_RENEWAL: Duration = Duration::from_secs(10);
@@ -47,6 +48,12 @@ enum Ending {
     /// An operator or the broker wants the queue read from here.
     Moved(QueueOffset),
     LockLost,
+}
+
+enum Pulled {
+    /// The wanted messages before this offset.
+    Found(Vec<Record>, QueueOffset),
+    Moved(QueueOffset),
 }
 
 impl Reader {
@@ -78,7 +85,7 @@ impl Reader {
                 () = &mut locking => Ending::LockLost,
                 order = orders.recv() => order.map_or(Ending::Stopped, Ending::Moved),
                 offset = self.pull_into(&lease) => Ending::Moved(offset),
-                never = self.keep_committing(&lease, &mut stored) => match never {},
+                offset = self.keep_committing(&lease, &mut stored) => Ending::Moved(offset),
                 never = &mut settling => match never {},
             };
             lease.end();
@@ -146,14 +153,14 @@ impl Reader {
         backoff.pause().await;
     }
 
-    /// Ends only if the broker says that the queue's reading must go back, and to where.
+    /// Ends only if the broker says to read from elsewhere, and gives that offset.
     async fn pull_into(&self, lease: &Arc<Lease>) -> QueueOffset {
         let mut backoff = Backoff::default();
         loop {
             let (offset, room) = lease.room().await;
             match self.pull(offset, room).await {
-                Ok((_, next)) if next < offset => return next,
-                Ok((records, next)) => {
+                Ok(Pulled::Moved(offset)) => return offset,
+                Ok(Pulled::Found(records, next)) => {
                     lease.admit(records, next);
                     backoff = Backoff::default();
                 }
@@ -162,11 +169,7 @@ impl Reader {
         }
     }
 
-    async fn pull(
-        &self,
-        offset: QueueOffset,
-        room: usize,
-    ) -> Result<(Vec<Record>, QueueOffset), RequestError> {
+    async fn pull(&self, offset: QueueOffset, room: usize) -> Result<Pulled, RequestError> {
         let Subscription { wire, recheck, .. } = &*self.subscription;
         let header = headers::Pull {
             group: self.settings.group.clone(),
@@ -192,18 +195,44 @@ impl Reader {
             response::PULL_NOTHING_NEW..=response::PULL_OFFSET_MOVED => Vec::new(),
             _ => return Err(reply.refusal()),
         };
+        let headers::Pulled { next, min, .. } = reply.header()?;
+        // A jump past expired messages spares those already fetched, which now exist nowhere else.
+        let skips_expired = offset < min && next == min;
+        if reply.frame.code == response::PULL_OFFSET_MOVED && !skips_expired {
+            return Ok(Pulled::Moved(next));
+        }
         records.retain(|record| recheck.matches(&record.message.properties));
-        Ok((records, reply.header::<headers::Pulled>()?.next))
+        Ok(Pulled::Found(records, next))
     }
 
     /// The first commit is made at once, so that a member which takes over starts no later.
-    async fn keep_committing(&self, lease: &Lease, stored: &mut Option<QueueOffset>) -> Infallible {
+    ///
+    /// Ends only if the group's offset was moved while this queue was stuck. Pulls may not tell of
+    /// that, and it is how an operator gets an ordered consumer past a message.
+    async fn keep_committing(
+        &self,
+        lease: &Lease,
+        stored: &mut Option<QueueOffset>,
+    ) -> QueueOffset {
+        if self.settings.is_broadcast {
+            return pending().await;
+        }
+        let mut moving_at = Instant::now();
         loop {
             let offset = lease.committable();
             if *stored != Some(offset) {
+                moving_at = Instant::now();
                 match self.commit(offset).await {
                     Ok(()) => *stored = Some(offset),
                     Err(error) => tracing::debug!(queue = ?self.name, %error, "a commit failed"),
+                }
+            } else if !lease.has_unfinished() {
+                moving_at = Instant::now();
+            } else if moving_at.elapsed() >= STUCK_AFTER {
+                moving_at = Instant::now();
+                match self.queue.committed(&self.name.topic, &self.settings.group).await {
+                    Ok(Some(theirs)) if theirs != offset => return theirs,
+                    _ => {}
                 }
             }
             sleep(COMMIT_INTERVAL).await;

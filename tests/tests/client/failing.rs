@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use halfmoon_client::Failure;
-use halfmoon_tests::Log;
+use halfmoon_protocol::remoting::codes::{request, response};
+use halfmoon_protocol::remoting::{Frame, headers};
+use halfmoon_tests::{Log, ask, soon};
 
 use crate::shop::{Shop, next, take, take_texts, text};
 
@@ -67,6 +69,22 @@ async fn an_ordered_consumer_retries_in_place_until_its_limit() {
     }
     assert_eq!(take_texts(&mut shop.dead_letters().await, 1).await, ["poison"]);
     shop.await_committed(3).await;
+}
+
+#[tokio::test]
+async fn moving_the_groups_offset_gets_an_ordered_consumer_past_a_poison_message() {
+    let shop = Shop::open(1).await;
+    shop.send_all(["first", "poison", "last"]).await;
+    let mut messages = shop.consumer().ordered().retry_pause(PAUSE).stream().await.unwrap();
+    take_texts(&mut messages, 1).await;
+    shop.await_committed(1).await;
+
+    let (group, topic) = (shop.group.as_str().into(), shop.topic.as_str().into());
+    let skip = headers::CommitOffset { group, topic, offset: 2, ..Default::default() };
+    let skip = Frame::request(request::COMMIT_OFFSET, &skip);
+    assert_eq!(ask(&shop.broker.broker_address(), &skip).await.unwrap().code, response::SUCCESS);
+    soon("the message behind it", async { while text(&*next(&mut messages).await) != "last" {} })
+        .await;
 }
 
 #[tokio::test]

@@ -129,8 +129,17 @@ async fn a_running_consumer_obeys_an_offset_reset() {
 }
 
 #[tokio::test]
-async fn a_jump_past_expired_messages_spares_those_already_fetched() {
+async fn a_reset_forwards_abandons_what_was_fetched() {
     let stage = Stage::set(at_the_end(pulled(response::PULL_OFFSET_MOVED, 50))).await;
+    let _messages = stage.consumer.stream().await.unwrap();
+    stage.commits.until("the new offset", |commits| commits.contains(&50)).await;
+}
+
+#[tokio::test]
+async fn a_jump_past_expired_messages_spares_those_already_fetched() {
+    let oldest = QueueOffset(50);
+    let jump = headers::Pulled { next: oldest, min: oldest, ..Default::default() };
+    let stage = Stage::set(at_the_end(Frame::response(response::PULL_OFFSET_MOVED, &jump))).await;
     let mut messages = stage.consumer.stream().await.unwrap();
     take_texts(&mut messages, 1).await;
     stage.commits.until("a commit", |commits| commits.contains(&1)).await;
