@@ -13,6 +13,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use halfmoon::{Policy, Server, Settings};
+use halfmoon_client::admin::Admin;
 use halfmoon_client::{Client, ConnectOptions};
 use tempfile::TempDir;
 use tokio::sync::{OnceCell, oneshot};
@@ -101,6 +102,11 @@ impl Broker {
     /// The address of the broker itself.
     pub fn broker_address(&self) -> String {
         format!("127.0.0.1:{}", self.plan.broker_port())
+    }
+
+    /// A client of Halfmoon's HTTP API.
+    pub fn admin(&self) -> Admin {
+        Admin::new(&format!("127.0.0.1:{}", self.plan.first_port + 1)).unwrap()
     }
 
     /// Options that outlast a restart on a busy machine.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use halfmoon_client::{Outcome, Transaction, VerdictError};
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::{Frame, headers};
-use halfmoon_protocol::{OffsetId, Verdict};
-use halfmoon_tests::{Broker, ask};
+use halfmoon_protocol::{OffsetId, Timestamp, Verdict, api};
+use halfmoon_tests::{Broker, ask, soon};
 
-use crate::shop::{Shop, take, take_texts};
+use crate::shop::{Shop, next, take, take_texts, text};
 
 async fn prepared(shop: &Shop, message: halfmoon_client::Message) -> Transaction {
     let never = |_| async { Ok(Outcome::Unknown) };
@@ -63,4 +63,25 @@ async fn a_transactional_message_can_be_delayed() {
     prepared(&shop, shop.message("later").delay(wait)).await.commit_durably().await.unwrap();
     let got = take(&mut shop.consumer().stream().await.unwrap(), 1).await;
     assert!(got[0].born_at().elapsed().unwrap() >= wait);
+}
+
+#[tokio::test]
+async fn a_running_consumer_follows_an_operators_reset_both_ways() {
+    let shop = Shop::on(Broker::halfmoon().await, 1).await;
+    let admin = shop.broker.admin();
+    let reset = async |to| {
+        admin.reset(&shop.group, &api::Reset { to, topic: None, dry_run: false }).await.unwrap();
+    };
+    shop.send_all(["a", "b"]).await;
+    let mut messages = shop.consumer().ordered().stream().await.unwrap();
+    assert_eq!(take_texts(&mut messages, 2).await, ["a", "b"]);
+
+    reset(Timestamp(0)).await;
+    assert_eq!(take_texts(&mut messages, 1).await, ["a"]);
+    next(&mut messages).await.retry_later();
+
+    reset(Timestamp::MAX).await;
+    shop.send_all(["c"]).await;
+    let past_b = async { while text(&*next(&mut messages).await) != "c" {} };
+    soon("the message after the reset", past_b).await;
 }
