@@ -177,18 +177,13 @@ impl Peer {
         self.redirects.lock().contains_key(&(group.clone(), queue))
     }
 
-    /// Where a pull `from` must go instead. The consumer is told once, and its next pull shows that
-    /// it has dropped what it had.
-    pub fn redirect_pull(
-        &self,
-        group: &Name,
-        queue: Queue,
-        from: QueueOffset,
-    ) -> Option<QueueOffset> {
+    /// Where a pull must go instead. The consumer is told once, even if it is pulling from there,
+    /// and its next pull shows that it has dropped what it had.
+    pub fn redirect_pull(&self, group: &Name, queue: Queue) -> Option<QueueOffset> {
         let mut redirects = self.redirects.lock();
         let key = (group.clone(), queue);
         let redirect = redirects.get_mut(&key)?;
-        if redirect.to != from && !std::mem::replace(&mut redirect.is_told, true) {
+        if !std::mem::replace(&mut redirect.is_told, true) {
             return Some(redirect.to);
         }
         redirects.remove(&key);

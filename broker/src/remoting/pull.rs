@@ -86,9 +86,9 @@ impl Session {
                 let (min, max) = (offsets.start, offsets.end);
                 Frame::response(code, &Pulled { next, min, max, suggested_broker: 0 })
             };
-            let redirected = self.peer.redirect_pull(&group, queue, request.from);
+            let redirected = self.peer.redirect_pull(&group, queue);
             let from = redirected.unwrap_or(request.from).clamp(offsets.start, offsets.end);
-            if from != request.from {
+            if redirected.is_some() || from != request.from {
                 return Ok(answer(response::PULL_OFFSET_MOVED, from));
             }
             if from == offsets.end {
