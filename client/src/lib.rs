@@ -30,10 +30,14 @@
 
 #![warn(missing_docs)]
 
-/// Has the manual's examples compiled with the other documentation tests.
+/// Has the examples of the manual and the README compiled with the other documentation tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rust-client.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
 
 #[cfg(feature = "admin")]
 pub mod admin;
