@@ -4,7 +4,7 @@ MAVEN := mvn --batch-mode --no-transfer-progress --file tests/java/pom.xml
 JAVA_CLIENTS := 4.9.8 5.5.1
 FLASH_SALES := $(JAVA_CLIENTS:%=flash-sale-%)
 
-.PHONY: help run build test test-all test-rust $(FLASH_SALES)
+.PHONY: help run build bench test test-all test-rust $(FLASH_SALES)
 .PHONY: lint lint-rust lint-shell lint-java format rust-tools java-tools
 
 help: ## List these commands
@@ -25,6 +25,10 @@ test-rust: rust-tools
 
 $(FLASH_SALES): flash-sale-%: build java-tools
 	$(MAVEN) test --projects flash-sale --also-make -Drocketmq.version=$*
+
+bench: build java-tools ## Measure beside Apache RocketMQ, in half an hour; ARGS=--help says more
+	$(MAVEN) --quiet compile dependency:copy-dependencies --projects load -Drocketmq.version=5.5.1
+	cargo run --locked --package halfmoon-benches -- $(ARGS)
 
 lint: lint-rust lint-shell lint-java ## Check formatting and run every linter
 

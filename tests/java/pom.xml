@@ -16,6 +16,7 @@
     <module>peer</module>
     <module>support</module>
     <module>flash-sale</module>
+    <module>load</module>
   </modules>
 
   <properties>

@@ -1,0 +1,130 @@
+//! Running a load program against one broker, and what that costs the broker.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use rustix::process::Signal;
+
+use crate::brokers::Broker;
+use crate::machine::{Cores, Owned, free_bytes, output, pinned, poll};
+use crate::results::{LoadReport, Measurement};
+
+const JAVA_CLASSPATH: &str =
+    "tests/java/load/target/5.5.1/classes:tests/java/load/target/5.5.1/dependency/*";
+const JAVA_OPTIONS: &str = "-Xms1g -Xmx1g -XX:+UseSerialGC -Drocketmq.log.level=WARN";
+/// The space that a run leaves for the rest of the machine.
+pub const DISK_RESERVE: u64 = 4 << 30;
+/// How much longer than planned a load may take.
+const OVERTIME: Duration = Duration::from_secs(150);
+
+/// A load program, ready to start.
+pub struct Load {
+    command: Command,
+    planned: Duration,
+    /// A JVM that is confined to one busy core takes minutes to compile, so it is pinned late.
+    pin_after: Option<Duration>,
+}
+
+pub struct Loader {
+    pub binary: PathBuf,
+    pub cores: Cores,
+    pub settling: Duration,
+}
+
+impl Loader {
+    /// `halfmoon bench` on `cores`, with topics and groups of this `name`.
+    pub fn bench(&self, broker: &Broker, cores: &str, name: &str, flags: &str) -> Load {
+        let mut command = pinned(cores, &self.binary);
+        command.args(["bench", "--json", "--patience", "70s", "--server", &broker.name_server]);
+        command.args(["--name", name]).args(flags.split_whitespace());
+        Load { command, planned: Duration::ZERO, pin_after: None }
+    }
+
+    pub fn java(
+        &self,
+        broker: &Broker,
+        name: &str,
+        mode: &str,
+        warm_up: u64,
+        seconds: u64,
+    ) -> Result<Load> {
+        self.run(broker, self.bench(broker, &self.cores.all, name, "--groups 0 --count 1"))?;
+        let mut command = Command::new("java");
+        command.args(JAVA_OPTIONS.split(' ')).args(["-classpath", JAVA_CLASSPATH]);
+        command.arg(format!("-Duser.home={}", broker.dir.path().display()));
+        command.args(["halfmoon.load.Load", &broker.name_server, &format!("{name}-0"), mode]);
+        command.args([warm_up, seconds].map(|seconds| seconds.to_string()));
+        let (planned, pin_after) =
+            (Duration::from_secs(warm_up + seconds), Duration::from_secs(warm_up));
+        Ok(Load { command, planned, pin_after: Some(pin_after) })
+    }
+
+    /// Has one message acknowledged.
+    pub fn send(&self, broker: &Broker) -> Result<()> {
+        let mut send = pinned(&self.cores.load, &self.binary);
+        output(send.args(["send", "hello", "hello", "--server", &broker.name_server])).map(drop)
+    }
+
+    /// Runs the load between two moments at which the broker has nothing else to do.
+    pub fn measure(&self, broker: &Broker, load: Load) -> Result<Measurement> {
+        rustix::fs::sync();
+        broker.process.settle(self.settling)?;
+        let before = broker.process.cpu_seconds()?;
+        let (load, broker_cores) = self.run(broker, load)?;
+        if !broker.process.settle(self.settling)? {
+            eprintln!("  (the broker was still busy, so its CPU time is understated)");
+        }
+        let cpu_seconds = broker.process.cpu_seconds()? - before;
+        let peak_megabytes = broker.process.peak_megabytes()?;
+        Ok(Measurement { load, cpu_seconds, broker_cores, peak_megabytes, start_seconds: 0.0 })
+    }
+
+    /// Gives the load's report, and the cores that the broker used in its measured part.
+    pub fn run(&self, broker: &Broker, mut load: Load) -> Result<(LoadReport, Option<f64>)> {
+        let dir = broker.dir.path();
+        let (mut child, started, mut samples) = (load.start(dir)?, Instant::now(), Vec::new());
+        let status =
+            poll("the load to end", Duration::from_millis(100), load.planned + OVERTIME, || {
+                ensure!(free_bytes(dir)? > DISK_RESERVE, "the disk is nearly full");
+                samples.push((Timestamp::now().as_millisecond(), broker.process.cpu_seconds()?));
+                let status = child.0.try_wait()?;
+                if status.is_none()
+                    && load.pin_after.take_if(|after| started.elapsed() >= *after).is_some()
+                {
+                    child.process().pin(&self.cores.load)?;
+                }
+                Ok(status)
+            })?;
+        // A load whose audit fails still reports.
+        let complaint = fs::read_to_string(dir.join("load.log"))?;
+        let report: LoadReport = serde_json::from_slice(&fs::read(dir.join("load.json"))?)
+            .ok()
+            .with_context(|| format!("the load ended with {status}: {:.1500}", complaint.trim()))?;
+        let [from, to] = report.window_ms;
+        samples.retain(|(at, _)| (from..=to).contains(at));
+        let cores = match samples[..] {
+            [first, .., last] => Some((last.1 - first.1) * 1e3 / (last.0 - first.0) as f64),
+            _ => None,
+        };
+        Ok((report, cores))
+    }
+}
+
+impl Load {
+    /// Makes `halfmoon bench` a timed run.
+    pub fn lasting(mut self, warm_up: u64, seconds: u64) -> Self {
+        self.command.args([format!("--warm-up={warm_up}s"), format!("--duration={seconds}s")]);
+        Self { planned: Duration::from_secs(warm_up + seconds), ..self }
+    }
+
+    pub fn start(&mut self, dir: &Path) -> Result<Owned> {
+        let (report, log) =
+            (File::create(dir.join("load.json"))?, File::create(dir.join("load.log"))?);
+        let child = self.command.stdin(Stdio::null()).stdout(report).stderr(log).spawn();
+        Ok(Owned(child.with_context(|| format!("cannot run {:?}", self.command))?, Signal::KILL))
+    }
+}
