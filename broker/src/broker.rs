@@ -13,6 +13,8 @@ use crate::checker::DueChecks;
 use crate::clients::Clients;
 use crate::progress::TrailingOffsets;
 use crate::rules::{Command, CommitOffsets, Effect, Proposal, Refusal, Rule, Trouble};
+use crate::traffic::Traffic;
+use crate::tuning::Tuning;
 use crate::writer::{self, Outcomes, Submission};
 use crate::{Addresses, Settings};
 
@@ -27,6 +29,8 @@ pub struct Broker {
     pub arrivals: Arrivals,
     pub trailing_offsets: TrailingOffsets,
     pub due_checks: DueChecks,
+    pub traffic: Traffic,
+    pub tuning: Tuning,
     pub writer: writer::Queue,
     /// Everything that may still propose. The writer is stopped only after these have ended.
     pub tasks: TaskTracker,
@@ -52,6 +56,8 @@ impl Broker {
     ) -> Self {
         let (clients, arrivals, trailing_offsets, due_checks, tasks) = Default::default();
         Self {
+            traffic: Traffic::since(writer::now()),
+            tuning: Tuning::new(settings.policy.clone()),
             settings,
             addresses,
             store,
@@ -149,13 +155,16 @@ impl Broker {
     /// Acts on a batch that has become durable.
     pub fn release(&self, effects: Vec<Effect>) {
         let mut troubles = BTreeMap::<Trouble, usize>::new();
+        let mut intake = Vec::new();
         for effect in effects {
             match effect {
                 Effect::Arrival(queue) => self.arrivals.announce(queue),
+                Effect::Intake(run) => intake.push(run),
                 Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
                 Effect::Trouble(trouble) => *troubles.entry(trouble).or_default() += 1,
             }
         }
+        self.traffic.count_sends(intake);
         for (trouble, count) in troubles {
             match trouble {
                 Trouble::Parked { producer_group } => {

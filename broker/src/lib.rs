@@ -10,12 +10,16 @@ mod broker;
 mod checker;
 mod clients;
 mod http;
+mod offers;
 mod progress;
 mod reads;
+mod registration;
 mod remoting;
 pub mod rules;
 mod server;
 mod settings;
+mod traffic;
+mod tuning;
 mod writer;
 
 pub use server::{Addresses, RunError, Server, StartError};

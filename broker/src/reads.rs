@@ -159,7 +159,7 @@ pub struct KeyQuery {
 
 impl KeyQuery {
     /// Leaves room in a frame for one more message of the largest size.
-    const RESULT_BYTES: usize = 8 << 20;
+    pub const RESULT_BYTES: usize = 8 << 20;
 
     /// The newest matches, including redeliveries if the topic is a retry or dead-letter topic.
     pub fn run(&self, store: &Store) -> Result<Vec<Delivery>> {

@@ -16,7 +16,7 @@ use tracing::warn;
 use crate::broker::{Broker, Failure};
 use crate::rules::{Command, PutTopic, SetPolicy, State};
 use crate::writer::{Writer, now};
-use crate::{Settings, checker, progress, remoting};
+use crate::{Settings, checker, progress, registration, remoting};
 
 /// Often enough that the index finds new records still in memory.
 const INDEX_EVERY: Duration = Duration::from_millis(100);
@@ -113,6 +113,11 @@ impl Server {
             broker.tasks.spawn(remoting::serve(listener, broker.clone(), stop.clone()));
         }
         broker.tasks.spawn(crate::http::serve(http, broker.clone(), stop.clone()));
+
+        for name_server in &broker.settings.name_servers {
+            let (broker, stop) = (broker.clone(), stop.clone());
+            broker.tasks.clone().spawn(registration::maintain(broker, name_server.clone(), stop));
+        }
 
         let background = tokio::select! {
             () = shutdown => Ok(()),

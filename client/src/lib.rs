@@ -60,6 +60,7 @@ pub use error::{
     TransactionError, VerdictError,
 };
 pub use message::Message;
+pub use net::Direct;
 pub use received::Received;
 pub use send::Receipt;
 pub use topics::QueueProgress;

@@ -66,7 +66,8 @@ impl Admin {
         Ok(())
     }
 
-    async fn configure(
+    /// Creates a group or replaces its settings: its retries, and the `rest` of them.
+    pub async fn configure(
         &self,
         group: Name,
         retries: api::Retries,

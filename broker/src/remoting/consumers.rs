@@ -55,15 +55,21 @@ impl Session {
         }
     }
 
-    pub fn send_back(report: SendBack) -> Reply {
+    pub fn send_back(&self, report: SendBack) -> Reply {
         let backoff = match report.delay_level {
             ..0 => Backoff::Never,
             0 => Backoff::Ladder,
             level => Backoff::Level(level.unsigned_abs()),
         };
         let max_redeliveries = report.max_redeliveries.and_then(|limit| limit.try_into().ok());
-        let SendBack { group, position, .. } = report;
-        Reply::ok_once_written(ReportFailure { group, position, backoff, max_redeliveries })
+        let SendBack { group, position, topic, .. } = report;
+        let (broker, reporter) = (self.broker.clone(), group.clone());
+        Reply::written(ReportFailure { group, position, backoff, max_redeliveries }, move |()| {
+            if let Some(topic) = topic.and_then(|topic| broker.store.topic(&topic)) {
+                broker.traffic.count_failure(topic.id, reporter);
+            }
+            Ok(Frame::success(&()))
+        })
     }
 
     pub fn lock_queues(&self, request: bodies::LockQueues) -> Result<Reply, Rejection> {

@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use halfmoon_protocol::remoting::Frame;
 use halfmoon_protocol::remoting::codes::{request, response};
+use halfmoon_protocol::remoting::tools::PARKED_TOPIC;
 use tracing::warn;
 
 use super::{Rejection, Session};
@@ -54,7 +55,7 @@ impl Session {
             request::RECALL => Reply::later(session().recall(frame.header()?)),
 
             request::PULL | request::LITE_PULL => self.pull(frame.header()?)?,
-            request::SEND_BACK => Self::send_back(frame.header()?),
+            request::SEND_BACK => self.send_back(frame.header()?),
             request::QUERY_OFFSET => self.query_offset(frame.header()?)?,
             request::COMMIT_OFFSET => self.commit_offset(frame.header()?, frame.kind)?,
             request::LOCK_QUEUES => self.lock_queues(frame.json()?)?,
@@ -66,18 +67,58 @@ impl Session {
             request::CHECK_SUBSCRIPTION => Self::check_subscription(frame.json()?)?,
 
             request::ROUTE => self.route(&frame.header()?, frame.version)?,
-            request::PUT_TOPIC => self.put_topic(frame.header()?),
 
             request::MIN_OFFSET => self.queue_bound(&frame.header()?, |offsets| offsets.start),
             request::MAX_OFFSET => self.queue_bound(&frame.header()?, |offsets| offsets.end),
             request::OFFSET_AT_TIME => Reply::later(session().offset_at_time(frame.header()?)),
             request::EARLIEST_STORE_TIME => Reply::later(session().earliest_time(frame.header()?)),
             request::VIEW_MESSAGE => Reply::later(session().view(frame.header()?)),
+            request::QUERY_BY_KEY if frame.fields.get("topic") == Some(PARKED_TOPIC) => {
+                Reply::later(session().parked_with_key(frame.header()?))
+            }
             request::QUERY_BY_KEY => Reply::later(session().query_by_key(frame.header()?)),
 
-            request::PUT_GROUP => Self::put_group(frame.json()?),
+            request::TOPIC_NAMES => self.topic_names(),
+            request::TOPICS_OF_CLUSTER => self.topics_of_cluster(&frame.header()?),
+            request::SYSTEM_ROUTES | request::SYSTEM_TOPICS => self.system_topics(),
+            request::TOPIC_TABLE => self.topic_table(),
+            request::TOPIC_SETTINGS => self.topic_settings(frame.header()?)?,
+            request::TOPIC_STATS => Reply::later(session().topic_stats(frame.header()?)),
+            request::READERS_OF_TOPIC => Reply::later(session().readers(frame.header()?)),
+            request::PUT_TOPIC => {
+                Reply::later(session().put_topic(frame.header()?, frame.header()?))
+            }
+            request::DELETE_TOPIC => Reply::later(session().delete_topic(frame.header()?)),
+            request::DELETE_ROUTE => self.delete_route(&frame.header()?)?,
 
-            code => return Err(self.unsupported(code)),
+            request::PUT_GROUP => Reply::later(session().put_group(frame.json()?)),
+            request::GROUP_TABLE => self.group_table(),
+            request::GROUP_SETTINGS => self.group_settings(frame.header()?)?,
+            request::DELETE_GROUP => Reply::later(session().delete_group(frame.header()?)),
+            request::CONSUME_STATS => Reply::later(session().consume_stats(frame.header()?)),
+            request::ALL_CONSUME_STATS => Reply::later(session().all_consume_stats()),
+            request::RESET_OFFSETS => Reply::later(session().reset_offsets(frame.header()?)),
+
+            request::CONSUMERS => self.consumers(&frame.header()?)?,
+            request::PRODUCERS => self.producers(&frame.header()?)?,
+            request::ALL_PRODUCERS => self.all_producers(),
+            request::INSPECT_CONSUMER => Reply::later(session().inspect(frame.header()?)),
+            request::CONSUME_DIRECTLY => Reply::later(session().consume_directly(frame.header()?)),
+            request::RESUME_CHECKS => self.resume_checks(&frame.header()?)?,
+
+            request::CLUSTERS => self.clusters(),
+            request::RUNTIME_INFO => Reply::later(session().runtime_info()),
+            request::COUNTER => self.counter(&frame.header()?)?,
+            request::SETTINGS => self.settings(),
+            request::NAME_SERVER_SETTINGS => self.name_server_settings(),
+            request::CHANGE_SETTINGS => Reply::later(session().change_settings(frame.body)),
+            request::CLOSE_TO_PRODUCERS => self.offer_to_producers(&frame.header()?, false),
+            request::OPEN_TO_PRODUCERS => self.offer_to_producers(&frame.header()?, true),
+            request::PUT_VALUE | request::GET_VALUE | request::DELETE_VALUE => {
+                Self::key_value(&frame.header()?)?
+            }
+
+            code => return Err(self.refuse_danger(code).unwrap_or_else(|| self.unsupported(code))),
         })
     }
 

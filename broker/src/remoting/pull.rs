@@ -97,11 +97,13 @@ impl Session {
                 if has_grown || timeout_at(deadline, arrival).await.is_ok() {
                     continue;
                 }
+                broker.traffic.count_pull(queue.topic, &group, &[]);
                 return Ok(answer(response::PULL_NOTHING_NEW, from));
             }
 
             request.rivals = self.rivals(&group, &topic, &request.filter);
             let Page { deliveries, passed_over, next } = self.read_page(&request, &offsets).await?;
+            broker.traffic.count_pull(queue.topic, &group, &deliveries);
             if !passed_over.is_empty() {
                 // The consumer will commit past these, so their dead letters must be durable first.
                 broker.propose(PassOver { group, positions: passed_over }).await?;

@@ -44,9 +44,8 @@ impl From<Refusal> for Rejection {
             NoSuchGroup(_) => response::GROUP_NOT_FOUND,
             TooFarAhead | IncompleteHalf(_) => response::MESSAGE_ILLEGAL,
             NoSuchDelivery(_) => response::SYSTEM_ERROR,
-            NotScheduled | NoSuchHalf(_) | ReplayToBroadcast(_) | ReplayToNoReader(_) => {
-                response::ILLEGAL_OPERATION
-            }
+            NotScheduled | NotOpen(_) | NoSuchHalf(_) | ReplayToBroadcast(_)
+            | ReplayToNoReader(_) => response::ILLEGAL_OPERATION,
         };
         Self::new(code, refusal)
     }

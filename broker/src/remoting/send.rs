@@ -1,4 +1,4 @@
-//! Sends. One request stands for four commands, told apart by its topic and its properties.
+//! Sends. One request stands for several commands, told apart by its topic and its properties.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -14,10 +14,12 @@ use halfmoon_protocol::{
     Message, Name, Position, Properties, QueueId, Timestamp, limits, names, properties,
 };
 
-use super::routes::AUTO_CREATE_QUEUES;
 use super::session::REGION;
 use super::{Rejection, Reply, Session};
-use crate::rules::{Delay, Destination, Prepare, Publish, Refusal, SendForRetry, Stored};
+use crate::offers::AUTO_CREATE_QUEUES;
+use crate::rules::{
+    Delay, Destination, Prepare, Publish, Refusal, SendDeadLetter, SendForRetry, Stored,
+};
 use crate::writer::now;
 
 /// The properties that set a timer, the strongest first.
@@ -61,6 +63,10 @@ impl Session {
                 level,
             };
             Reply::written(retry, move |stored| Ok(Frame::success(&session.sent(stored, 1))))
+        } else if let Some(group) = names::group_of_dead_letter_topic(&header.topic) {
+            let deliveries = count(header.redeliveries).unwrap_or(0);
+            let letter = SendDeadLetter { group: group.into(), message, deliveries };
+            Reply::written(letter, move |stored| Ok(Frame::success(&session.sent(stored, 1))))
         } else if marks.is_half {
             self.join_producers_of(&message)?;
             let transaction_id = message.id().map(String::from);
@@ -90,9 +96,14 @@ impl Session {
         marks: &Marks,
     ) -> Result<Reply, Rejection> {
         let unbatchable = || {
-            illegal("a batch cannot hold a transaction, a delay or a retry; send those one by one")
+            illegal(
+                "a batch cannot hold a transaction, a delay, a retry or a dead letter; \
+                 send those one by one",
+            )
         };
-        if marks.holds_back() || names::group_of_retry_topic(&header.topic).is_some() {
+        let group = names::group_of_retry_topic(&header.topic)
+            .or(names::group_of_dead_letter_topic(&header.topic));
+        if marks.holds_back() || group.is_some() {
             return Err(unbatchable());
         }
         // The batch's own id would hide the messages' ids.

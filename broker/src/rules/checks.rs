@@ -8,7 +8,7 @@ use halfmoon_store::tables::{NextStep, OpenTransaction};
 use halfmoon_store::{Happening, Source};
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Rule, State, Stop, Trouble};
+use super::{Effect, Refusal, Rule, State, Stop, Trouble};
 
 /// Counts a check that is about to go to `client`, and gives its number. `None` means that the
 /// transaction has moved on, and must not be checked.
@@ -54,6 +54,30 @@ impl Rule for WithdrawCheck {
         open.silent.pop();
         state.update_open_half(self.position, was, &open);
         state.note(self.position, Happening::CheckWithdrawn);
+        Ok(())
+    }
+}
+
+/// Gives a parked transaction a fresh budget of checks, of which the first is due at once. One that
+/// is still being checked is left as it is, so repeating this changes nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResumeChecks {
+    pub position: Position,
+    /// Who asks for it.
+    pub by: Name,
+}
+
+impl Rule for ResumeChecks {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let open = state.open_half(self.position)?.ok_or(Refusal::NotOpen(self.position))?;
+        if open.next == NextStep::None {
+            let next = state.step_after(0, state.now);
+            let resumed = OpenTransaction { checks: 0, silent: Vec::new(), next, ..open };
+            state.update_open_half(self.position, NextStep::None, &resumed);
+            state.note(self.position, Happening::ChecksResumed { by: self.by });
+        }
         Ok(())
     }
 }

@@ -32,6 +32,25 @@ impl Rule for PassOver {
     }
 }
 
+/// A message that is sent straight to a group's dead-letter topic, as when it is carried over from
+/// another broker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SendDeadLetter {
+    pub group: Name,
+    pub message: Message,
+    /// How often the group has been given it.
+    pub deliveries: u32,
+}
+
+impl Rule for SendDeadLetter {
+    type Output = Stored;
+
+    fn apply(self, state: &mut State) -> Result<Stored, Stop> {
+        let group = state.group_or_new(&self.group)?;
+        Ok(state.bury_copy(&group, self.message, self.deliveries))
+    }
+}
+
 /// Returns dead letters to their group alone, each with a fresh budget, and counts those that were
 /// open. The proposer should have read their records, which may be old.
 #[derive(Clone, Debug, Serialize, Deserialize)]

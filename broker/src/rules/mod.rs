@@ -23,13 +23,13 @@ use halfmoon_protocol::{Name, Position, Timestamp};
 use halfmoon_store::{Event, Happening, Queue, Store, Writer};
 use serde::{Deserialize, Serialize};
 
-pub use self::checks::{Check, WithdrawCheck};
+pub use self::checks::{Check, ResumeChecks, WithdrawCheck};
 pub use self::command::{Command, Outcome, Proposal, Rule};
-pub use self::dead_letters::{PassOver, Replay};
+pub use self::dead_letters::{PassOver, Replay, SendDeadLetter};
 pub use self::groups::{ConfigureGroup, DeleteGroup, JoinGroup};
 pub use self::locks::{LockQueues, UnlockQueues};
 pub use self::progress::{CommitOffsets, StartOffset};
-pub use self::publish::{Publish, Stored};
+pub use self::publish::{Intake, Publish, Stored};
 pub use self::refusal::Refusal;
 pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
 pub use self::schedule::{Delay, Recall};
@@ -54,6 +54,8 @@ pub struct State {
 pub enum Effect {
     /// The queue has new messages.
     Arrival(Queue),
+    /// Sends have been accepted.
+    Intake(Intake),
     /// The producer group has a check to answer at this time.
     CheckDue { group: Name, at: Timestamp },
     /// Something now waits for an operator.

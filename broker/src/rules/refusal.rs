@@ -31,6 +31,8 @@ pub enum Refusal {
     IncompleteHalf(&'static str),
     #[error("there is no half message at position {0} with that producer group and message id")]
     NoSuchHalf(Position),
+    #[error("there is no transaction without a verdict at position {0}, so nothing to check")]
+    NotOpen(Position),
     #[error("no message has been delivered from position {0}")]
     NoSuchDelivery(Position),
     #[error(

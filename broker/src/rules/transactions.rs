@@ -45,6 +45,9 @@ impl Rule for Prepare {
             state.note(position, Happening::Resent);
             return Ok(Stored { position, queue: first.queue.id, offset: None, due: first.due });
         }
+        if let Content::Original(half) = &record.content {
+            state.note_intake(queue.topic, half);
+        }
         let position = state.store.append(&record);
         state.add_open_half(position, open);
         Ok(Stored { position, queue: queue.id, offset: None, due })

@@ -1,4 +1,6 @@
-use halfmoon::rules::{Backoff, DeleteGroup, DeleteTopic, JoinGroup, PassOver, Refusal, Replay};
+use halfmoon::rules::{
+    Backoff, DeleteGroup, DeleteTopic, JoinGroup, PassOver, Refusal, Replay, SendDeadLetter,
+};
 use halfmoon_protocol::{Position, names};
 use halfmoon_store::Happening;
 use halfmoon_store::tables::{self, DeadLetters, DeadReason, GroupMode};
@@ -107,4 +109,18 @@ fn groups_whose_names_overlap_share_nothing_and_a_new_group_inherits_nothing() {
     world.report("a", first, Backoff::Ladder);
     world.advance(10 * SECOND);
     assert_eq!((world.retries("a").len(), world.dead_letters("a").len()), (1, 0));
+}
+
+#[test]
+fn a_dead_letter_from_another_broker_waits_for_a_replay() {
+    let mut world = World::new();
+    let letter = SendDeadLetter { group: GROUP.into(), message: message("order"), deliveries: 3 };
+    let position = world.apply(letter).unwrap().position;
+    world.advance(DAY);
+    assert_eq!(world.dead_letters(GROUP)[0].1.deliveries, 3);
+    assert_eq!(world.retries(GROUP), []);
+
+    assert_eq!(world.apply(replay(position)), Ok(1));
+    let replayed = world.retries(GROUP).remove(0);
+    assert_eq!((replayed.message, replayed.redeliveries), (message("order"), 0));
 }

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use halfmoon::rules::{Claim, Delay, Destination, Prepare, Refusal, Settled, WithdrawCheck};
+use halfmoon::rules::{
+    Claim, Delay, Destination, Prepare, Refusal, ResumeChecks, Settled, WithdrawCheck,
+};
 use halfmoon_protocol::Verdict::{Commit, Rollback};
 use halfmoon_protocol::{Position, QueueId, Timestamp, properties};
 use halfmoon_store::tables::{self, Conflicts, NextStep, OpenTransactions};
@@ -286,6 +288,44 @@ fn a_late_verdict_or_an_operator_settles_a_parked_transaction() {
         assert_eq!(world.visible(), ["order"]);
         assert!(!is_parked(&world, half));
     }
+}
+
+fn resume(position: Position) -> ResumeChecks {
+    ResumeChecks { position, by: "operator".into() }
+}
+
+#[test]
+fn a_parked_transaction_whose_checks_are_resumed_gets_all_of_them_again() {
+    let mut world = World::new();
+    let half = parked_half(&mut world);
+    world.apply(resume(half.position)).unwrap();
+    world.crash_and_restart();
+    for number in 1..=15 {
+        assert_eq!(world.take_checks(), [(half.position, number)]);
+        // Asking again buys no further checks.
+        world.apply(resume(half.position)).unwrap();
+        world.advance(30 * SECOND);
+    }
+    assert!(is_parked(&world, half));
+
+    world.apply(resume(half.position)).unwrap();
+    assert_eq!(world.take_checks(), [(half.position, 1)]);
+    world.answer_check(half, Commit);
+    assert_eq!(world.visible(), ["order"]);
+    let resumed = Happening::ChecksResumed { by: "operator".into() };
+    assert_eq!(world.history(half.position).iter().filter(|&what| *what == resumed).count(), 2);
+}
+
+#[test]
+fn only_a_transaction_without_a_verdict_can_have_its_checks_resumed() {
+    let mut world = World::new();
+    let (committed, rolled_back) = (world.send_half("sold"), parked_half(&mut world));
+    world.sender_says(committed, Commit);
+    world.sender_says(rolled_back, Rollback);
+    for position in [committed.position, rolled_back.position, world.send("plain"), Position(7)] {
+        assert_eq!(world.apply(resume(position)), Err(Refusal::NotOpen(position)));
+    }
+    assert_eq!(world.take_checks(), []);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod backoff;
 mod cluster;
 mod connection;
+mod direct;
 mod endpoint;
 mod groups;
 mod route;
@@ -10,6 +11,7 @@ mod route;
 pub(crate) use backoff::Backoff;
 pub(crate) use cluster::Cluster;
 pub(crate) use connection::{Connection, Reply};
+pub use direct::Direct;
 pub(crate) use endpoint::Endpoint;
 pub(crate) use groups::{Check, GroupEvent};
 pub(crate) use route::Queue;

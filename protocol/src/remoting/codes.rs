@@ -30,7 +30,44 @@ pub mod request {
     pub const RECALL: i16 = 370;
 
     // From operators' tools.
+    pub const TOPIC_TABLE: i16 = 21;
+    pub const CHANGE_SETTINGS: i16 = 25;
+    pub const SETTINGS: i16 = 26;
+    pub const RUNTIME_INFO: i16 = 28;
+    pub const PUT_VALUE: i16 = 100;
+    pub const GET_VALUE: i16 = 101;
+    pub const DELETE_VALUE: i16 = 102;
+    pub const CLUSTERS: i16 = 106;
     pub const PUT_GROUP: i16 = 200;
+    pub const GROUP_TABLE: i16 = 201;
+    pub const TOPIC_STATS: i16 = 202;
+    pub const CONSUMERS: i16 = 203;
+    pub const PRODUCERS: i16 = 204;
+    pub const CLOSE_TO_PRODUCERS: i16 = 205;
+    pub const TOPIC_NAMES: i16 = 206;
+    pub const DELETE_GROUP: i16 = 207;
+    pub const CONSUME_STATS: i16 = 208;
+    pub const DELETE_TOPIC: i16 = 215;
+    pub const DELETE_ROUTE: i16 = 216;
+    pub const RESET_OFFSETS: i16 = 222;
+    pub const TOPICS_OF_CLUSTER: i16 = 224;
+    pub const READERS_OF_TOPIC: i16 = 300;
+    pub const SYSTEM_ROUTES: i16 = 304;
+    pub const SYSTEM_TOPICS: i16 = 305;
+    pub const INSPECT_CONSUMER: i16 = 307;
+    pub const CONSUME_DIRECTLY: i16 = 309;
+    pub const COUNTER: i16 = 315;
+    pub const ALL_CONSUME_STATS: i16 = 317;
+    pub const NAME_SERVER_SETTINGS: i16 = 319;
+    pub const RESUME_CHECKS: i16 = 323;
+    pub const OPEN_TO_PRODUCERS: i16 = 327;
+    pub const ALL_PRODUCERS: i16 = 328;
+    pub const TOPIC_SETTINGS: i16 = 351;
+    pub const GROUP_SETTINGS: i16 = 352;
+
+    // From a broker to a name server.
+    pub const REGISTER_BROKER: i16 = 103;
+    pub const UNREGISTER_BROKER: i16 = 104;
 
     // From a broker to a client.
     pub const CHECK_TRANSACTION: i16 = 39;
@@ -62,6 +99,7 @@ pub mod response {
     pub const GROUP_NOT_FOUND: i16 = 26;
     pub const INVALID_PARAMETER: i16 = 29;
     pub const CONSUMER_NOT_ONLINE: i16 = 206;
+    pub const CONSUMER_SILENT: i16 = 207;
     pub const FLOW_CONTROL: i16 = 215;
     pub const ILLEGAL_OPERATION: i16 = 604;
     pub const GO_AWAY: i16 = 1500;

@@ -52,6 +52,8 @@ pub enum Happening {
     Died { group: GroupId, letter: Position, reason: DeadReason },
     /// That dead letter was returned to the group, as the record at `replay`.
     Replayed { group: GroupId, replay: Position },
+    /// An operator had the parked transaction checked again.
+    ChecksResumed { by: Name },
 }
 
 /// In what role a verdict was given.

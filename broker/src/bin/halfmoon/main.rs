@@ -9,6 +9,7 @@ mod consume;
 mod demo;
 mod dlq;
 mod group;
+mod migrate;
 mod remote;
 mod send;
 mod serve;
@@ -55,6 +56,8 @@ enum Command {
     Dlq(dlq::Dlq),
     Bench(bench::Bench),
     #[command(subcommand)]
+    Migrate(migrate::Migrate),
+    #[command(subcommand)]
     Config(config::Command),
     /// Print a script that completes these commands in your shell
     #[command(after_help = examples(&[
@@ -80,6 +83,7 @@ impl Command {
             Self::Group(group) => group.run().await,
             Self::Dlq(dlq) => dlq.run().await,
             Self::Bench(bench) => bench.run().await,
+            Self::Migrate(migrate) => migrate.run().await,
             Self::Config(command) => command.run(),
             Self::Completions { shell } => completions(shell),
         }

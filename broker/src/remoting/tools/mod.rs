@@ -1,3 +1,72 @@
 //! The requests of RocketMQ's tools: `mqadmin`, the dashboard and the exporter.
+//!
+//! They translate, and leave every decision to [`Admin`] or to a rule. `docs/tools.md` says what each
+//! figure means.
 
+mod clients;
+mod dangers;
+mod figures;
 mod groups;
+mod parked;
+mod progress;
+mod settings;
+mod topics;
+
+use halfmoon_protocol::remoting::Frame;
+use halfmoon_protocol::remoting::bodies::BrokerQueue;
+use halfmoon_protocol::remoting::codes::response;
+use halfmoon_protocol::remoting::tools::DataVersion;
+use halfmoon_protocol::{Name, OffsetId, Position, QueueId};
+use serde::Serialize;
+use tracing::info;
+
+use super::{Rejection, Reply, Session};
+use crate::admin::{Admin, AdminError};
+
+fn json(body: &impl Serialize) -> Reply {
+    Reply::Now(Frame::success(&()).with_json(body))
+}
+
+fn position_of(offset_id: &str) -> Result<Position, Rejection> {
+    let id = offset_id.trim().parse::<OffsetId>();
+    Ok(id.map_err(|why| Rejection::new(response::INVALID_PARAMETER, why))?.position)
+}
+
+impl Session {
+    fn admin(&self) -> Admin {
+        Admin::new(self.broker.clone())
+    }
+
+    fn broker_queue(&self, topic: &Name, queue: QueueId) -> BrokerQueue {
+        let broker = self.broker.settings.broker_name.clone();
+        BrokerQueue { topic: topic.clone(), broker, queue }
+    }
+
+    fn catalog_version(&self) -> DataVersion {
+        let counter = self.broker.store.catalog().revision;
+        DataVersion { timestamp: self.broker.traffic.started_at, counter }
+    }
+
+    /// Logs a change with the address that asked for it.
+    fn audit(&self, change: std::fmt::Arguments<'_>) {
+        info!(client = %self.peer.address, "a tool {change}");
+    }
+
+    /// The response to a deletion. Tools delete on every broker, so what is not here counts as done,
+    /// and they cannot force one.
+    fn deleted(&self, name: &Name, outcome: Result<(), AdminError>) -> Result<Frame, Rejection> {
+        match outcome {
+            Ok(()) => self.audit(format_args!("deleted {name}")),
+            Err(AdminError::NotFound { .. }) => {}
+            Err(AdminError::StillOwed { kind, name, owed }) => {
+                let why = format!(
+                    "{kind} {name} still has {owed}; \
+                     to delete it anyway, run `halfmoon {kind} delete {name} --force`"
+                );
+                return Err(Rejection::new(response::NO_PERMISSION, why));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(Frame::success(&()))
+    }
+}
