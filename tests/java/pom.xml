@@ -15,6 +15,8 @@
   <modules>
     <module>peer</module>
     <module>support</module>
+    <module>conformance</module>
+    <module>spring</module>
     <module>flash-sale</module>
     <module>load</module>
   </modules>
