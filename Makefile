@@ -16,7 +16,7 @@ run: build ## Build and start the broker; ARGS="..." passes flags
 build: rust-tools ## Build target/release/halfmoon
 	cargo build --release --locked --package halfmoon
 
-test: test-rust $(FLASH_SALES) ## Run the Rust tests, and the flash sale on each Java client
+test: test-rust $(FLASH_SALES) ## Run the Rust tests, and the flash sale and conformance suite on each Java client
 
 test-all: test ## Run those and the slower suites
 
@@ -67,3 +67,52 @@ test-client-halfmoon: rust-tools java-tools
 
 test-client-apache: rust-tools java-tools
 	HALFMOON_TEST_BROKER=apache $(CLIENT_SUITE) --skip halfmoon_only::
+
+# The client suites run on Halfmoon, or with BROKER=apache on Apache RocketMQ.
+BROKER := halfmoon
+CONFORMANCE := $(JAVA_CLIENTS:%=conformance-%)
+CLIENT_SUITES := $(CONFORMANCE) spring-client go-client cpp-client
+PYTHON_TOOLS := target/python
+
+.PHONY: $(CLIENT_SUITES) clients clients-on-apache lint-go lint-python
+test: $(CONFORMANCE)
+test-all: clients clients-on-apache
+lint: lint-go lint-python
+
+clients: $(CLIENT_SUITES) ## Run the Java, Spring, Go and C++ clients' suites; BROKER=apache compares
+
+clients-on-apache:
+	$(MAKE) clients BROKER=apache
+
+$(CLIENT_SUITES): $(if $(filter apache,$(BROKER)),java-tools,$(if $(HALFMOON_BIN),,build))
+
+$(CONFORMANCE): conformance-%: java-tools
+	$(MAVEN) test --projects conformance --also-make -Drocketmq.version=$* -Dbroker=$(BROKER)
+
+spring-client: java-tools
+	$(MAVEN) test --projects spring --also-make -Dbroker=$(BROKER)
+
+go-client:
+	@scripts/require go python
+	tests/with_broker.py $(BROKER) go -C tests/go test -count=1 -parallel=16 .
+
+# The library writes its logs under HOME.
+cpp-client: $(PYTHON_TOOLS)/cpp-client
+	tests/with_broker.py $(BROKER) env HOME=$(abspath $<) $</bin/python -B tests/cpp/test_client.py -v
+
+lint-go:
+	@scripts/require go
+	! gofmt -d tests/go | grep .
+	go -C tests/go vet .
+
+lint-python: $(PYTHON_TOOLS)/ruff
+	$</bin/ruff format --check --no-cache tests
+	$</bin/ruff check --no-cache tests
+
+$(PYTHON_TOOLS)/cpp-client: PACKAGES := --requirement tests/cpp/requirements.txt
+$(PYTHON_TOOLS)/cpp-client: tests/cpp/requirements.txt
+$(PYTHON_TOOLS)/ruff: PACKAGES := ruff==0.12.0
+$(PYTHON_TOOLS)/cpp-client $(PYTHON_TOOLS)/ruff:
+	@scripts/require python
+	python3 -m venv --clear $@
+	$@/bin/pip install --quiet --disable-pip-version-check $(PACKAGES) || { rm -r $@; false; }

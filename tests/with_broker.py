@@ -1,0 +1,92 @@
+#!/usr/bin/env python3
+"""Runs a command beside a fresh broker on loopback, whose retries and checks take seconds.
+
+Usage: tests/with_broker.py halfmoon|apache COMMAND...
+
+The command finds the broker in NAMESRV_ADDR and BROKER_ADDR, and which it is in BROKER.
+"""
+
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+HOST = "127.0.0.1"
+DELAY_LEVELS = "1s 4s" + " 1s" * 16
+PORTS = 6
+
+
+def free_ports() -> range:
+    """Finds neighbouring ports, since a broker also takes those beside its own."""
+    while True:
+        first = random.randrange(20_000, 30_000)
+        ports = range(first, first + PORTS)
+        with suppress(OSError), ExitStack() as held:
+            for port in ports:
+                held.enter_context(socket.create_server((HOST, port)))
+            return ports
+
+
+def start_halfmoon(folder: str, namesrv: int, http: int, broker: int) -> subprocess.Popen[str]:
+    binary = ROOT / os.environ.get("HALFMOON_BIN", "target/release/halfmoon")
+    ports = [f"--namesrv-port={namesrv}", f"--broker-port={broker}", f"--http-port={http}"]
+    waits = ["--first-check=2s", "--check-interval=3s", f"--delay-levels={DELAY_LEVELS}"]
+    process = subprocess.Popen(
+        [binary, "serve", f"--data-dir={folder}", f"--listen={HOST}", *ports, *waits],
+        env={key: value for key, value in os.environ.items() if not key.startswith("HALFMOON_")},
+        text=True,
+    )
+    while process.poll() is None:
+        with suppress(ConnectionRefusedError), socket.create_connection((HOST, namesrv)):
+            return process
+        time.sleep(0.05)
+    sys.exit("Halfmoon did not start")
+
+
+def start_apache(folder: str, namesrv: int, broker: int) -> subprocess.Popen[str]:
+    settings = [
+        "transactionTimeOut=2000",
+        "transactionCheckInterval=3000",
+        "transactionOpBatchInterval=100",
+        f"messageDelayLevel={DELAY_LEVELS}",
+        "enablePropertyFilter=true",
+        "brokerFastFailureEnable=false",
+    ]
+    process = subprocess.Popen(
+        [ROOT / "scripts/apache-rocketmq", "5", folder, str(namesrv), str(broker), *settings],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if process.stdout and process.stdout.readline() == "ready\n":
+        return process
+    sys.exit("Apache RocketMQ did not start")
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) < 2 or arguments[0] not in ("halfmoon", "apache"):
+        sys.exit(__doc__)
+    namesrv, http, _vip, _, broker, _replication = free_ports()
+    os.environ["BROKER"] = arguments[0]
+    os.environ["NAMESRV_ADDR"] = f"{HOST}:{namesrv}"
+    os.environ["BROKER_ADDR"] = f"{HOST}:{broker}"
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments[0] == "halfmoon":
+            process = start_halfmoon(folder, namesrv, http, broker)
+        else:
+            process = start_apache(folder, namesrv, broker)
+        try:
+            return subprocess.call(arguments[1:])
+        finally:
+            process.terminate()
+            process.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
