@@ -1,11 +1,13 @@
 //! The receiving side: each group's consumer, and the reader of a backlog.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use halfmoon_client::{Client, Filter, Messages, StartAt};
 use halfmoon_protocol::Name;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::run::Run;
@@ -15,6 +17,8 @@ use super::workload::{FilterKind, Mode, TAGS, Workload};
 
 /// What stock clients ask for in one pull.
 const PULL_BATCH: usize = 32;
+/// The longest that a consumer may take to start reading.
+const JOINING: Duration = Duration::from_secs(120);
 
 pub async fn join(
     workload: &Workload,
@@ -37,7 +41,20 @@ pub async fn join(
     for topic in topics {
         consumer = consumer.subscribe_with(topic, filter.clone());
     }
-    Ok(consumer.pull_batch(PULL_BATCH).start_at(StartAt::Newest).stream().await?)
+    let messages = consumer.pull_batch(PULL_BATCH).start_at(StartAt::Newest).stream().await?;
+    // A consumer takes up its topics one by one, which under load would last into the measurement.
+    // It stores an offset as soon as it has a queue.
+    if let Some(last) = topics.iter().max().filter(|_| !workload.broadcast) {
+        let (group, started) = (workload.nth_name(group), Instant::now());
+        while client.progress(&group, last).await?.iter().all(|queue| queue.committed.is_none()) {
+            ensure!(
+                started.elapsed() < JOINING,
+                "{group} has not begun to read {last}; see the broker's log"
+            );
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+    Ok(messages)
 }
 
 pub async fn consume(

@@ -77,12 +77,14 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
     let progress = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     progress.set_message("Connecting");
     let topics: Arc<[Name]> = (0..workload.topics).map(|nth| workload.nth_name(nth)).collect();
-    let client = server.connect().await?;
+    // As every command does, so that a wrong address fails quickly and trouble is logged.
+    server.connect().await?;
+    let options = ConnectOptions::new().name("halfmoon-bench").request_timeout(REQUEST_TIMEOUT);
+    let connect = || options.clone().connect(server.address());
+    let client = connect().await?;
     let creations = stream::iter(&*topics).map(|topic| client.create_topic(topic, workload.queues));
     creations.buffer_unordered(TOPICS_CREATED_AT_ONCE).try_collect::<()>().await?;
 
-    let options = ConnectOptions::new().name("halfmoon-bench").request_timeout(REQUEST_TIMEOUT);
-    let connect = || options.clone().connect(server.address());
     let (stop, mut consuming) = (CancellationToken::new(), JoinSet::new());
     for group in 0..workload.groups {
         let messages = consumers::join(workload, &topics, connect().await?, group).await?;
