@@ -66,6 +66,8 @@ impl Lab {
         let is_excused = |kind| kind == "duplicated" && broker != Contender::Halfmoon;
         let faults: Vec<_> = measurement.load.faults().filter(|it| !is_excused(it.0)).collect();
         ensure!(faults.is_empty(), "the audit failed: {faults:?}");
+        let has_figures = row.lines.iter().all(|line| line.1.of(&measurement).is_some());
+        ensure!(has_figures, "nothing was delivered in the measured time");
         Ok(measurement)
     }
 

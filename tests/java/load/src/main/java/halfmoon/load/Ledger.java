@@ -61,7 +61,9 @@ final class Ledger {
 
   /** Waits for the stragglers, and says how many never came. */
   int missing() throws InterruptedException {
-    room.tryAcquire(MAX_INCOMPLETE, PATIENCE_SECONDS, TimeUnit.SECONDS);
+    if (room.tryAcquire(MAX_INCOMPLETE, PATIENCE_SECONDS, TimeUnit.SECONDS)) {
+      room.release(MAX_INCOMPLETE);
+    }
     synchronized (this) {
       return begun - completed;
     }

@@ -39,6 +39,11 @@ public final class Load {
   private static void run(String[] arguments) throws Exception {
     var ledger = new Ledger();
     var operation = new Workloads(arguments[0], arguments[1], ledger).start(arguments[2]);
+    // A push consumer can take many seconds to start, and that must not be measured.
+    operation.run(ledger.begin());
+    if (ledger.missing() > 0) {
+      throw new IllegalStateException("the first message was not delivered");
+    }
     Step<AtomicBoolean> repeat =
         stop -> {
           while (!stop.get()) {
