@@ -5,12 +5,14 @@ use std::path::Path;
 
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType,
-    DBRawIterator, DBRecoveryMode, LogLevel, Options, ReadOptions,
+    DBRawIterator, DBRecoveryMode, FlushOptions, LogLevel, Options, ReadOptions, ReadTier,
+    WriteBatch, WriteOptions,
 };
 
 use crate::Result;
 use crate::format::Family;
 use crate::format::log::CHUNK_BYTES;
+use crate::format::tables::{self, Counters, Head};
 
 const MIB: usize = 1 << 20;
 
@@ -29,6 +31,35 @@ impl Db {
 
     pub fn family(&self, family: Family) -> &ColumnFamily {
         self.rocks.cf_handle(family.name()).expect("every family is opened")
+    }
+
+    /// Writes `batch` to memory only, until the next flush.
+    pub fn write_unlogged(&self, batch: WriteBatch) -> Result<()> {
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        Ok(self.rocks.write_opt(batch, &options)?)
+    }
+
+    /// Writes `batch` through RocksDB's own log.
+    pub fn write_synced(&self, batch: WriteBatch) -> Result<()> {
+        let mut options = WriteOptions::default();
+        options.set_sync(true);
+        Ok(self.rocks.write_opt(batch, &options)?)
+    }
+
+    /// Starts writing everything that is in memory to files.
+    pub fn flush(&self, and_wait: bool) -> Result<()> {
+        let mut options = FlushOptions::default();
+        options.set_wait(and_wait);
+        Ok(self.rocks.flush_cfs_opt(&Family::ALL.map(|family| self.family(family)), &options)?)
+    }
+
+    /// The head of the last batch that RocksDB would have after a crash.
+    pub fn flushed_head(&self) -> Result<Option<Head>> {
+        let mut options = ReadOptions::default();
+        options.set_read_tier(ReadTier::Persisted);
+        let head = self.rocks.get_pinned_opt(tables::encode_key::<Counters>(&()), &options)?;
+        head.map(|head| tables::decode_value::<Counters>(&head)).transpose()
     }
 
     /// An iterator that stands nowhere yet.
@@ -73,16 +104,16 @@ fn database_options() -> Options {
     let mut options = Options::default();
     options.create_if_missing(true);
     options.create_missing_column_families(true);
-    // The default drops everything after a corrupt record and opens as if all were well. This
-    // forgives only a torn last write, which was never acknowledged.
+    // The journal relies on RocksDB's files holding whole batches only.
+    options.set_atomic_flush(true);
+    // For the rare batch in RocksDB's own log. The default drops everything after a corrupt record
+    // and opens as if all were well; this forgives only a torn last write.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_track_and_verify_wals_in_manifest(true);
-    // Bounds what is replayed after a crash.
-    options.set_max_total_wal_size(256 * MIB as u64);
     // One thread does nearly all the writing, so coordinating several is wasted work.
     options.set_allow_concurrent_memtable_write(false);
     options.set_enable_write_thread_adaptive_yield(false);
-    // Spreads a flush's writes out, so that no sync of the write-ahead log queues behind all of it.
+    // Spreads a flush's writes out, so that no sync of the journal queues behind all of it.
     options.set_bytes_per_sync(MIB as u64);
     // Opening every file at start would make a large store slow to open and take descriptors from
     // connections.
@@ -101,11 +132,18 @@ fn family_options(family: Family, cache: &Cache) -> Options {
     // Bodies are compressed by producers or not worth it, and the rest is small.
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(8 * MIB);
+    // Lets writing go on through a flush that the disk is slow to take.
+    options.set_max_write_buffer_number(3);
+    if family != Family::Log {
+        // Each flush of the log brings a small file that overlaps much of the first level, so that
+        // level is kept small enough to rewrite often.
+        options.set_max_bytes_for_level_base(8 * MIB as u64);
+        options.set_target_file_size_base(4 * MIB as u64);
+        options.set_level_zero_file_num_compaction_trigger(8);
+    }
     match family {
         Family::Log => {
             options.set_write_buffer_size(32 * MIB);
-            // Lets writing go on through a flush that the disk is slow to take.
-            options.set_max_write_buffer_number(3);
             blocks.set_block_size(CHUNK_BYTES);
         }
         Family::Tables => {

@@ -77,7 +77,7 @@ impl Store {
         }
         let segment = IndexSegment { end: index.end, earliest: index.earliest };
         batch.put(tables::encode_key::<IndexSegments>(&index.first), encode_value(&segment));
-        self.0.db.rocks.write(batch)?;
+        self.0.db.write_unlogged(batch)?;
         index.entries.clear();
         Ok(())
     }

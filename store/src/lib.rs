@@ -8,6 +8,7 @@ mod catalog;
 mod db;
 pub mod format;
 mod index;
+mod journal;
 mod open;
 mod reader;
 mod recent;
@@ -30,6 +31,8 @@ pub use writer::Writer;
 pub enum Error {
     #[error("the disk failed: {0}")]
     Disk(#[from] rocksdb::Error),
+    #[error("the journal failed: {0}")]
+    Journal(#[from] std::io::Error),
     #[error("the store is damaged: {0} cannot be read")]
     Damaged(&'static str),
     /// Only from [`Store::memory_reader`]: repeat the read where blocking is allowed.

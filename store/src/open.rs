@@ -1,6 +1,7 @@
 //! Opening a data directory: its lock, its format version, and the state that is kept in memory.
 //!
-//! The directory holds `format`, a line of text that is also the lock, and RocksDB's files in `db`.
+//! The directory holds `format`, a line of text that is also the lock, the `journal`, and
+//! RocksDB's files in `db`.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -11,7 +12,9 @@ use halfmoon_protocol::{Position, Timestamp};
 
 use crate::db::Db;
 use crate::format::VERSION;
+use crate::format::journal::PAGE;
 use crate::format::tables::{Counters, Head};
+use crate::journal::Journal;
 use crate::{Error, Store, Writer};
 
 const FORMAT_LINE: &str = "halfmoon disk format ";
@@ -41,13 +44,19 @@ pub enum OpenError {
 pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
     let lock = claim(dir)?;
     let load = || {
-        let store = Store::load(Db::open(&dir.join("db"))?, lock)?;
+        let (db, journal) = (dir.join("db"), dir.join("journal"));
+        if !db.exists() && journal.metadata().map_or(true, |file| file.len() <= PAGE) {
+            Journal::create(&journal)?;
+        }
+        let db = Db::open(&db)?;
+        let journal = Journal::recover(&journal, &db)?;
+        let store = Store::load(db, lock)?;
         // A client that outlives a wiped store still holds its positions. Starting from the clock,
         // in microseconds, keeps those from ever naming another message.
         let base = Position(now.0 * 1000);
-        let new = Head { next_position: base, next_batch: 0, next_id: 0, young_from: base };
+        let new = Head { next_position: base, journal_offset: 0, next_id: 0, young_from: base };
         let head = store.get::<Counters>(&())?.unwrap_or(new);
-        Ok(Writer::new(store, head))
+        Ok(Writer::new(store, journal, head))
     };
     load().map_err(|cause| OpenError::Store { dir: dir.into(), cause })
 }

@@ -9,7 +9,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use halfmoon_protocol::{Name, Position, QueueOffset};
-use rocksdb::{WriteBatch, WriteOptions};
+use rocksdb::WriteBatch;
 
 use crate::catalog::Change;
 use crate::format::keys::{GroupId, Key, Queue, TopicId};
@@ -19,6 +19,7 @@ use crate::format::tables::{
     self, Counters, Group, GroupConfig, Groups, Head, Row, Table, Topic, TopicConfig, Topics,
 };
 use crate::format::{Family, append_value, encode_value, history};
+use crate::journal::Journal;
 use crate::{Catalog, Content, Event, Original, Record, Result, Store};
 
 pub struct Writer {
@@ -27,7 +28,7 @@ pub struct Writer {
     head: Head,
     open_chunk: OpenChunk,
     batch: Batch,
-    synced: WriteOptions,
+    journal: Journal,
 }
 
 /// What has not been written yet.
@@ -44,12 +45,10 @@ struct Batch {
 }
 
 impl Writer {
-    pub(crate) fn new(store: Store, head: Head) -> Self {
+    pub(crate) fn new(store: Store, journal: Journal, head: Head) -> Self {
         let catalog = store.catalog().clone();
-        let mut synced = WriteOptions::default();
-        synced.set_sync(true);
         let (open_chunk, batch) = Default::default();
-        Self { store, catalog, head, open_chunk, batch, synced }
+        Self { store, catalog, head, open_chunk, batch, journal }
     }
 
     /// The view of what has been committed.
@@ -247,9 +246,9 @@ impl Writer {
         if writes.is_empty() {
             return Ok(Vec::new());
         }
-        self.head.next_batch += 1;
+        self.head.journal_offset = self.journal.end();
         writes.put(tables::encode_key::<Counters>(&()), encode_value(&self.head));
-        self.store.0.db.rocks.write_opt(writes, &self.synced)?;
+        self.journal.commit(writes, &self.store.0.db)?;
         let batch = std::mem::take(&mut self.batch);
         Ok(self.publish(batch))
     }
@@ -273,7 +272,7 @@ impl Writer {
             }
         }
         for (&bucket, events) in &batch.history {
-            output.put_cf(history, (bucket, self.head.next_batch).encode(), events);
+            output.put_cf(history, (bucket, self.journal.end()).encode(), events);
         }
         for (key, value) in &batch.rows {
             match value {

@@ -1,38 +1,18 @@
 //! The store against a plain model, from memory and from disk, and the ways in which opening fails.
 
+mod common;
+
 use std::collections::BTreeMap;
 use std::fs;
 
+use common::{NOW, queue, record};
 use halfmoon_protocol::filter::TagHash;
-use halfmoon_protocol::{Message, Position, QueueId, QueueOffset, Timestamp, properties};
+use halfmoon_protocol::{Position, QueueOffset, Timestamp};
 use halfmoon_store::tables::{self, Attempts, IndexSegments};
-use halfmoon_store::{
-    Content, Error, GroupId, OpenError, Original, Queue, QueueEntry, Record, TopicId, Writer, open,
-};
+use halfmoon_store::{Error, GroupId, OpenError, QueueEntry, Writer, open};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
-
-const NOW: Timestamp = Timestamp(1_800_000_000_000);
-
-fn queue(id: u16) -> Queue {
-    Queue { topic: TopicId(1), id: QueueId(id) }
-}
-
-fn record(keys: &str, body_bytes: usize) -> Record {
-    let message = Message {
-        topic: "orders".into(),
-        properties: [(properties::KEYS, keys)].into_iter().collect(),
-        body: vec![7; body_bytes].into(),
-        body_crc: 1,
-        compression: None,
-        flag: -2,
-        born_at: Timestamp(3),
-        born_host: "127.0.0.1:4000".parse().unwrap(),
-    };
-    let content = Content::Original(Original { message, due: None, half: None });
-    Record { queue: queue(0), stored_at: NOW, redeliveries: 0, content }
-}
 
 fn reopen(writer: Writer, dir: &TempDir) -> Writer {
     drop(writer);

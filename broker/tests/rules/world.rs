@@ -1,5 +1,6 @@
 //! A broker without a network: the test plays every client, and owns the clock.
 
+use std::process::Command;
 use std::time::Duration;
 
 use halfmoon::rules::{
@@ -88,7 +89,14 @@ impl World {
 
     /// Loses everything that was not committed, and all memory.
     pub fn crash_and_restart(&mut self) {
+        // Closing the store would flush it, so the next life starts from a copy taken before that.
+        let image = TempDir::new().unwrap();
+        let files = self.dir.path().join(".");
+        assert!(
+            Command::new("cp").arg("-R").args([&files, image.path()]).status().unwrap().success()
+        );
         self.state = None;
+        self.dir = image;
         let store = halfmoon_store::open(self.dir.path(), self.now).unwrap();
         self.state = Some(State::recover(store, self.now).unwrap());
         self.commit();

@@ -20,7 +20,7 @@ pub struct Fields {
 impl Fields {
     /// No fields, with room for a typical header's.
     pub fn new() -> Self {
-        Self { text: String::with_capacity(384), ends: Vec::with_capacity(16) }
+        Self { text: String::with_capacity(512), ends: Vec::with_capacity(16) }
     }
 
     /// Adds a field, unless `value` is an absent option.

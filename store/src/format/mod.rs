@@ -1,10 +1,10 @@
-//! The disk format: every column family, key and value.
+//! The disk format: the [`journal`], and every column family, key and value in RocksDB.
 //!
 //! | family | key | value |
 //! |---|---|---|
 //! | [`log`] | a chunk's last position | records with consecutive positions |
 //! | [`queues`] | queue, a run's last offset | references into the log |
-//! | [`history`] | 64 positions, batch number | what happened to those records |
+//! | [`history`] | 64 positions, the batch | what happened to those records |
 //! | [`index`] | a segment's first position, shard | sorted hashes of ids and keys |
 //! | default | a prefix from [`tables`], then its key | that table's value |
 //!
@@ -18,6 +18,7 @@
 
 pub mod history;
 pub mod index;
+pub mod journal;
 pub mod keys;
 pub mod log;
 pub mod queues;

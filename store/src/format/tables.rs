@@ -96,7 +96,8 @@ pub(crate) fn decode_row<T: Table>(key: &[u8], value: &[u8]) -> Result<Row<T>> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub next_position: Position,
-    pub next_batch: u64,
+    /// Where this batch's record is in the journal. It rises with every batch.
+    pub journal_offset: u64,
     /// The next number for a topic or a group.
     pub next_id: u32,
     /// Before this position, every half without a verdict is in [`OpenTransactions`].
