@@ -1,20 +1,18 @@
 //! What front ends share: the way to propose a change, and the ways to read.
 
-use std::collections::BTreeMap;
-
 use halfmoon_protocol::{Name, QueueOffset};
 use halfmoon_store::{Queue, Store};
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
-use tracing::warn;
 
 use crate::arrivals::Arrivals;
 use crate::checker::DueChecks;
 use crate::clients::Clients;
 use crate::progress::TrailingOffsets;
-use crate::rules::{Command, CommitOffsets, Effect, Proposal, Refusal, Rule, Trouble};
+use crate::rules::{Command, CommitOffsets, Effect, Proposal, Refusal, Rule};
 use crate::traffic::Traffic;
 use crate::tuning::Tuning;
+use crate::warnings::Warnings;
 use crate::writer::{self, Outcomes, Submission};
 use crate::{Addresses, Settings};
 
@@ -31,6 +29,7 @@ pub struct Broker {
     pub due_checks: DueChecks,
     pub traffic: Traffic,
     pub tuning: Tuning,
+    pub warnings: Warnings,
     pub writer: writer::Queue,
     /// Everything that may still propose. The writer is stopped only after these have ended.
     pub tasks: TaskTracker,
@@ -58,6 +57,7 @@ impl Broker {
         Self {
             traffic: Traffic::since(writer::now()),
             tuning: Tuning::new(settings.policy.clone()),
+            warnings: Warnings::default(),
             settings,
             addresses,
             store,
@@ -154,29 +154,15 @@ impl Broker {
 
     /// Acts on a batch that has become durable.
     pub fn release(&self, effects: Vec<Effect>) {
-        let mut troubles = BTreeMap::<Trouble, usize>::new();
         let mut intake = Vec::new();
         for effect in effects {
             match effect {
                 Effect::Arrival(queue) => self.arrivals.announce(queue),
                 Effect::Intake(run) => intake.push(run),
                 Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
-                Effect::Trouble(trouble) => *troubles.entry(trouble).or_default() += 1,
+                Effect::Trouble(trouble) => self.warnings.count(trouble),
             }
         }
         self.traffic.count_sends(intake);
-        for (trouble, count) in troubles {
-            match trouble {
-                Trouble::Parked { producer_group } => {
-                    warn!(%producer_group, count, "parked transactions whose checks ran out");
-                }
-                Trouble::Conflict { producer_group } => {
-                    warn!(%producer_group, count, "kept transactions with contradicting verdicts");
-                }
-                Trouble::DeadLetter { group } => {
-                    warn!(%group, count, "new dead letters; see `halfmoon dlq list {group}`");
-                }
-            }
-        }
     }
 }

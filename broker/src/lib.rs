@@ -20,6 +20,7 @@ mod server;
 mod settings;
 mod traffic;
 mod tuning;
+mod warnings;
 mod writer;
 
 pub use server::{Addresses, RunError, Server, StartError};

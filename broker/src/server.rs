@@ -16,7 +16,7 @@ use tracing::warn;
 use crate::broker::{Broker, Failure};
 use crate::rules::{Command, PutTopic, SetPolicy, State};
 use crate::writer::{Writer, now};
-use crate::{Settings, checker, progress, registration, remoting};
+use crate::{Settings, checker, progress, registration, remoting, warnings};
 
 /// Often enough that the index finds new records still in memory.
 const INDEX_EVERY: Duration = Duration::from_millis(100);
@@ -125,6 +125,7 @@ impl Server {
             ended = checker::run(&broker) => ended,
             ended = write_offsets(&broker) => ended,
             ended = update_index(&broker) => ended,
+            ended = log_warnings(&broker) => ended,
         };
         stop.cancel();
         broker.tasks.close();
@@ -133,6 +134,7 @@ impl Server {
         _ = broker.write_offsets().await;
         drop(close_writer);
         let written = writer.await;
+        broker.warnings.log();
         written
             .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
             .map_err(RunError)?;
@@ -192,5 +194,12 @@ async fn update_index(broker: &Broker) -> Result<(), Failure> {
     loop {
         sleep(INDEX_EVERY).await;
         broker.read(Store::update_index).await?;
+    }
+}
+
+async fn log_warnings(broker: &Broker) -> Result<(), Failure> {
+    loop {
+        sleep(warnings::LOG_EVERY).await;
+        broker.warnings.log();
     }
 }

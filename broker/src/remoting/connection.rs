@@ -71,9 +71,9 @@ struct Connection {
     input: BytesMut,
     output: Output,
     /// The responses that wait for a sync.
-    submissions: FuturesUnordered<BoxFuture<'static, Vec<Frame>>>,
+    submissions: FuturesUnordered<BoxFuture<'static, (Outcomes, Responders)>>,
     /// The responses that wait for anything else.
-    held: FuturesUnordered<BoxFuture<'static, Option<Frame>>>,
+    held: FuturesUnordered<BoxFuture<'static, (ReturnAddress, Result<Frame, Rejection>)>>,
     /// Our own requests that someone waits on, by opaque.
     asked: HashMap<i32, oneshot::Sender<Frame>>,
     last_opaque: i32,
@@ -97,8 +97,8 @@ impl Connection {
             // In this order, everything that is ready is gathered before anything is written.
             tokio::select! {
                 biased;
-                Some(responses) = self.submissions.next() => self.output.extend(responses),
-                Some(response) = self.held.next(), if has_room => self.output.extend(response),
+                Some(written) = self.submissions.next() => self.answer_written(written),
+                Some((to, response)) = self.held.next(), if has_room => self.answer(to, response),
                 Some(notice) = notices.next(), if has_room => self.send_notice(notice),
                 written = writer.write(self.output.unsent()), if !self.output.unsent().is_empty() => {
                     self.output.advance(written);
@@ -144,7 +144,7 @@ impl Connection {
             let (to, body_bytes) = (ReturnAddress::of(&frame), frame.body.len());
             self.output.encoding = frame.encoding;
             match self.session.dispatch(frame) {
-                Ok(Reply::Now(response)) => self.output.extend(to.address(Ok(response))),
+                Ok(Reply::Now(response)) => self.answer(to, Ok(response)),
                 Ok(Reply::Written(command, respond)) => {
                     let is_cold = self.session.broker.is_cold(&command);
                     let gathered = if is_cold { &mut cold } else { &mut hot };
@@ -153,26 +153,41 @@ impl Connection {
                     gathered.body_bytes += body_bytes;
                 }
                 Ok(Reply::Later(response)) if self.held.len() < MOST_HELD => {
-                    self.held.push(response.map(move |response| to.address(response)).boxed());
+                    self.held.push(response.map(move |response| (to, response)).boxed());
                 }
                 Ok(Reply::Later(_)) => {
                     let why =
                         format!("this connection has {MOST_HELD} requests waiting; open another");
-                    self.output.extend(to.address(Err(Rejection::new(response::SYSTEM_BUSY, why))));
+                    self.answer(to, Err(Rejection::new(response::SYSTEM_BUSY, why)));
                 }
-                Err(rejection) => self.output.extend(to.address(Err(rejection))),
+                Err(rejection) => self.answer(to, Err(rejection)),
             }
         };
         let broker = &self.session.broker;
         if !hot.commands.is_empty() {
             let outcomes = broker.submit(hot.commands, hot.body_bytes);
-            self.submissions.push(respond(outcomes, hot.responders).boxed());
+            self.submissions.push(written(outcomes, hot.responders));
         }
         if !cold.commands.is_empty() {
             let outcomes = broker.warm_and_submit(cold.commands);
-            self.submissions.push(respond(outcomes, cold.responders).boxed());
+            self.submissions.push(written(outcomes, cold.responders));
         }
         ended
+    }
+
+    fn answer_written(&mut self, (outcomes, responders): (Outcomes, Responders)) {
+        for (outcome, (to, respond)) in outcomes.into_iter().zip(responders) {
+            self.answer(to, outcome.map_err(Rejection::from).and_then(respond));
+        }
+    }
+
+    fn answer(&mut self, to: ReturnAddress, response: Result<Frame, Rejection>) {
+        let ReturnAddress { code, opaque, encoding, is_one_way } = to;
+        if !is_one_way {
+            self.output.push(&Frame { opaque, encoding, ..response.unwrap_or_else(Frame::from) });
+        } else if let Err(rejection) = response {
+            self.session.broker.warnings.count_unheard_refusal(code, &rejection);
+        }
     }
 
     fn send_notice(&mut self, notice: Notice) {
@@ -186,7 +201,7 @@ impl Connection {
             }
         };
         let encoding = self.output.encoding;
-        self.output.extend([Frame { opaque: self.last_opaque, encoding, ..request }]);
+        self.output.push(&Frame { opaque: self.last_opaque, encoding, ..request });
     }
 
     /// Gives back the memory that a burst or a large frame took.
@@ -199,8 +214,8 @@ impl Connection {
 
     /// Sends the responses to what has been written.
     async fn finish(mut self) -> io::Result<()> {
-        while let Some(responses) = self.submissions.next().await {
-            self.output.extend(responses);
+        while let Some(written) = self.submissions.next().await {
+            self.answer_written(written);
         }
         self.socket.write_all(self.output.unsent()).await
     }
@@ -210,21 +225,19 @@ impl Connection {
 #[derive(Default)]
 struct Gathered {
     commands: Vec<Command>,
-    responders: Vec<(ReturnAddress, Respond)>,
+    responders: Responders,
     body_bytes: usize,
 }
 
+type Responders = Vec<(ReturnAddress, Respond)>;
+
 /// If the writer has stopped there is no response at all: whether the write was made is unknown,
 /// and some clients take any response to a failure report as success.
-async fn respond(
+fn written(
     outcomes: oneshot::Receiver<Outcomes>,
-    responders: Vec<(ReturnAddress, Respond)>,
-) -> Vec<Frame> {
-    let outcomes = outcomes.await.unwrap_or_default().into_iter().zip(responders);
-    let responses = outcomes.filter_map(|(outcome, (to, respond))| {
-        to.address(outcome.map_err(Rejection::from).and_then(respond))
-    });
-    responses.collect()
+    responders: Responders,
+) -> BoxFuture<'static, (Outcomes, Responders)> {
+    outcomes.map(|outcomes| (outcomes.unwrap_or_default(), responders)).boxed()
 }
 
 /// What a response takes from its request.
@@ -241,15 +254,6 @@ impl ReturnAddress {
         let Frame { code, opaque, encoding, kind, .. } = *request;
         Self { code, opaque, encoding, is_one_way: kind == Kind::OneWay }
     }
-
-    /// The frame to send, if the request wants one.
-    fn address(self, response: Result<Frame, Rejection>) -> Option<Frame> {
-        let Self { code, opaque, encoding, is_one_way } = self;
-        if let (Err(rejection), true) = (&response, is_one_way) {
-            warn!(code, "refused a one-way request, whose client cannot be told: {rejection}");
-        }
-        (!is_one_way).then(|| Frame { opaque, encoding, ..response.unwrap_or_else(Frame::from) })
-    }
 }
 
 /// The frames that are on their way out.
@@ -262,8 +266,8 @@ struct Output {
 }
 
 impl Output {
-    fn extend(&mut self, frames: impl IntoIterator<Item = Frame>) {
-        frames.into_iter().for_each(|frame| frame.encode(&mut self.bytes));
+    fn push(&mut self, frame: &Frame) {
+        frame.encode(&mut self.bytes);
     }
 
     fn unsent(&self) -> &[u8] {
