@@ -24,6 +24,8 @@ NAME_SERVER = os.environ["NAMESRV_ADDR"]
 DEADLINE_SECONDS = 180
 # How long to go on watching for a message that must not come.
 QUIET_SECONDS = 3
+# The library can abort the process as a client shuts down, so clients run until the process ends.
+RUNNING: list[Producer | PushConsumer] = []
 
 
 class Delivery(NamedTuple):
@@ -134,7 +136,7 @@ class CppClientTest(unittest.TestCase):
     def start(self, client: Producer | PushConsumer) -> None:
         client.set_namesrv_addr(NAME_SERVER)
         client.start()
-        self.addCleanup(client.shutdown)
+        RUNNING.append(client)
 
     def message(self, body: str, tag: str = "plain") -> Message:
         message = Message(self.topic)
@@ -171,4 +173,4 @@ class CppClientTest(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    os._exit(0 if unittest.main(exit=False).result.wasSuccessful() else 1)
