@@ -57,6 +57,12 @@ java-tools:
 	@scripts/require jdk maven
 
 .PHONY: test-client-halfmoon test-client-apache
+.PHONY: test-million
+test-all: test-million
+
+test-million: rust-tools
+	cargo test --release --locked --package halfmoon --test cli -- --ignored --nocapture million
+
 test-all: test-client-halfmoon test-client-apache
 
 # These tests mostly wait, so more of them run at once than there are cores.

@@ -1,15 +1,16 @@
 //! What front ends share: the way to propose a change, and the ways to read.
 
 use halfmoon_protocol::{Name, QueueOffset};
+use halfmoon_store::tables::Deed;
 use halfmoon_store::{Queue, Store};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio_util::task::TaskTracker;
 
 use crate::arrivals::Arrivals;
 use crate::checker::DueChecks;
 use crate::clients::Clients;
 use crate::progress::TrailingOffsets;
-use crate::rules::{Command, CommitOffsets, Effect, Proposal, Refusal, Rule};
+use crate::rules::{Audited, Command, Effect, MoveOffsets, Proposal, Refusal, Rule};
 use crate::traffic::Traffic;
 use crate::tuning::Tuning;
 use crate::warnings::Warnings;
@@ -27,6 +28,7 @@ pub struct Broker {
     pub arrivals: Arrivals,
     pub trailing_offsets: TrailingOffsets,
     pub due_checks: DueChecks,
+    pub job_started: Notify,
     pub traffic: Traffic,
     pub tuning: Tuning,
     pub warnings: Warnings,
@@ -65,6 +67,7 @@ impl Broker {
             arrivals,
             trailing_offsets,
             due_checks,
+            job_started: Notify::new(),
             writer,
             tasks,
         }
@@ -128,13 +131,14 @@ impl Broker {
         &self,
         group: Name,
         offsets: Vec<(Queue, QueueOffset)>,
+        deed: Deed,
     ) -> Result<(), Failure> {
         // From here on their commits from before the reset are ignored, and their next pull is sent
         // to the new offset.
         for member in self.clients.consumers(&group) {
             member.redirect(&group, &offsets);
         }
-        self.propose(CommitOffsets { group, offsets: offsets.clone() }).await?;
+        self.propose(Audited::new(deed, MoveOffsets { group, offsets: offsets.clone() })).await?;
         offsets.into_iter().for_each(|(queue, _)| self.arrivals.announce(queue));
         Ok(())
     }
@@ -160,6 +164,7 @@ impl Broker {
                 Effect::Arrival(queue) => self.arrivals.announce(queue),
                 Effect::Intake(run) => intake.push(run),
                 Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
+                Effect::JobStarted => self.job_started.notify_one(),
                 Effect::Trouble(trouble) => self.warnings.count(trouble),
             }
         }

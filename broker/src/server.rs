@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use crate::admin::Admin;
 use crate::broker::{Broker, Failure};
 use crate::rules::{Command, PutTopic, SetPolicy, State};
 use crate::writer::{Writer, now};
@@ -123,6 +124,7 @@ impl Server {
             () = shutdown => Ok(()),
             () = stop.cancelled() => Ok(()),
             ended = checker::run(&broker) => ended,
+            ended = Admin::new(broker.clone()).run_jobs() => ended,
             ended = write_offsets(&broker) => ended,
             ended = update_index(&broker) => ended,
             ended = log_warnings(&broker) => ended,

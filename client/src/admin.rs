@@ -8,10 +8,14 @@
 //! for group in admin.groups().await? {
 //!     println!("{} is {} messages behind", group.name, group.lag);
 //! }
-//! admin.replay("shipping", &api::Replay { all: true, ..Default::default() }).await?;
+//! let replay = api::NewJob::for_all(api::Action::Replay, Some("shipping".into()));
+//! let job = admin.acting_as("alice").because("the printer works").start_job(&replay).await?;
+//! println!("{} replayed so far", admin.job(job.id).await?.done);
 //! # Ok(())
 //! # }
 //! ```
+
+mod operations;
 
 use std::error::Error;
 use std::time::Duration;
@@ -19,9 +23,10 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use halfmoon_protocol::api;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
 use hyper::http::uri::Authority;
-use hyper::{Method, Request};
+use hyper::{Method, Request, Response};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
@@ -29,10 +34,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::operations::Export;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// A replay answers when it is done, which with millions of dead letters takes minutes.
-const REPLAY_TIMEOUT: Duration = Duration::from_secs(3600);
 const ANSWER_BYTES: usize = 256 << 20;
 
 /// Why an administrative request failed.
@@ -73,6 +78,8 @@ type Result<T> = std::result::Result<T, AdminError>;
 pub struct Admin {
     address: Authority,
     http: Client<HttpConnector, Full<Bytes>>,
+    who: String,
+    why: String,
 }
 
 impl Admin {
@@ -84,7 +91,20 @@ impl Admin {
         let mut connector = HttpConnector::new();
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         connector.set_nodelay(true);
-        Ok(Self { address, http: Client::builder(TokioExecutor::new()).build(connector) })
+        let http = Client::builder(TokioExecutor::new()).build(connector);
+        Ok(Self { address, http, who: String::new(), why: String::new() })
+    }
+
+    /// A handle whose changes are in the audit record under the name `who`.
+    #[must_use]
+    pub fn acting_as(&self, who: &str) -> Self {
+        Self { who: encode(who), ..self.clone() }
+    }
+
+    /// A handle whose changes are in the audit record with the reason `why`.
+    #[must_use]
+    pub fn because(&self, why: &str) -> Self {
+        Self { why: encode(why), ..self.clone() }
     }
 
     /// Every topic, by name.
@@ -137,72 +157,67 @@ impl Admin {
         self.call(Method::DELETE, &path("groups", group, &query(how)), None).await
     }
 
-    /// One page of a group's open dead letters, oldest first.
-    pub async fn dead_letters(
-        &self,
-        group: &str,
-        page: api::PageRequest,
-    ) -> Result<api::Page<api::DeadLetter>> {
-        let rest = format!("/dead-letters{}", query(page));
-        self.call(Method::GET, &path("groups", group, &rest), None).await
-    }
-
-    /// Returns dead letters to their group. Dropping the future stops it part of the way.
-    pub async fn replay(&self, group: &str, which: &api::Replay) -> Result<api::Replayed> {
-        let path = path("groups", group, "/dead-letters/replay");
-        self.call_within(REPLAY_TIMEOUT, Method::POST, &path, json(which)).await
-    }
-
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<Bytes>,
     ) -> Result<T> {
-        self.call_within(ANSWER_TIMEOUT, method, path, body).await
+        self.in_time(async { self.parse(self.send(method, path, body).await?).await }).await
     }
 
-    async fn call_within<T: DeserializeOwned>(
+    /// The answer to a request that succeeded, with its body still to be read.
+    async fn send(
         &self,
-        timeout: Duration,
         method: Method,
         path: &str,
         body: Option<Bytes>,
-    ) -> Result<T> {
-        let address = || self.address.to_string();
-        let no_answer = |cause| AdminError::NoAnswer { address: address(), cause };
+    ) -> Result<Response<Incoming>> {
         let request = Request::builder()
             .method(method)
             .uri(format!("http://{}/api/{path}", self.address))
             .header(CONTENT_TYPE, "application/json")
+            .header(api::WHO_HEADER, &self.who)
+            .header(api::WHY_HEADER, &self.why)
             .body(Full::new(body.unwrap_or_default()))
-            .map_err(|error| no_answer(error.to_string()))?;
-        let exchange = async {
-            let response = self.http.request(request).await.map_err(|error| {
-                let cause = root_cause(&error);
-                match error.is_connect() {
-                    true => AdminError::Unreachable { address: address(), cause },
-                    false => no_answer(cause),
-                }
-            })?;
-            let status = response.status();
-            let body = Limited::new(response.into_body(), ANSWER_BYTES).collect().await;
-            Ok((status, body.map_err(|error| no_answer(root_cause(&*error)))?.to_bytes()))
-        };
-        let (status, body) = tokio::time::timeout(timeout, exchange)
-            .await
-            .map_err(|_| no_answer(format!("nothing came for {timeout:?}")))??;
-        let body = if body.is_empty() { &b"null"[..] } else { &body };
-        let answer = match status.is_success() {
-            true => serde_json::from_slice(body).map(Ok),
-            false => serde_json::from_slice(body).map(|problem| Err(AdminError::Refused(problem))),
-        };
-        answer.map_err(|_| no_answer(format!("its \"{status}\" is not from Halfmoon's API")))?
+            .map_err(|error| self.no_answer(error.to_string()))?;
+        let response = self.http.request(request).await.map_err(|error| {
+            let cause = root_cause(&error);
+            match error.is_connect() {
+                true => AdminError::Unreachable { address: self.address.to_string(), cause },
+                false => self.no_answer(cause),
+            }
+        })?;
+        match response.status().is_success() {
+            true => Ok(response),
+            false => Err(AdminError::Refused(self.parse(response).await?)),
+        }
+    }
+
+    async fn parse<T: DeserializeOwned>(&self, response: Response<Incoming>) -> Result<T> {
+        let status = response.status();
+        let body = Limited::new(response.into_body(), ANSWER_BYTES).collect().await;
+        let body = body.map_err(|error| self.no_answer(root_cause(&*error)))?.to_bytes();
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+            .map_err(|_| self.no_answer(format!("its \"{status}\" is not from Halfmoon's API")))
+    }
+
+    async fn in_time<T>(&self, exchange: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = tokio::time::timeout(ANSWER_TIMEOUT, exchange).await;
+        outcome.map_err(|_| self.no_answer(format!("nothing came for {ANSWER_TIMEOUT:?}")))?
+    }
+
+    fn no_answer(&self, cause: String) -> AdminError {
+        AdminError::NoAnswer { address: self.address.to_string(), cause }
     }
 }
 
 fn path(collection: &str, name: &str, rest: &str) -> String {
-    format!("{collection}/{}{rest}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+    format!("{collection}/{}{rest}", encode(name))
+}
+
+fn encode(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 fn query(fields: impl Serialize) -> String {

@@ -61,7 +61,7 @@ pub use error::{
 };
 pub use message::Message;
 pub use net::Direct;
-pub use received::Received;
+pub use received::{Received, decompress};
 pub use send::Receipt;
 pub use topics::QueueProgress;
 pub use transaction::{Outcome, Transaction, TransactionListener, TransactionalProducer};

@@ -103,7 +103,8 @@ impl Received {
     }
 }
 
-fn decompress(codec: Compression, packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+/// Unpacks a body that its producer compressed, unless it comes to more than `limit` bytes.
+pub fn decompress(codec: Compression, packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     let reader: Box<dyn Read> = match codec {
         Compression::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
         Compression::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),

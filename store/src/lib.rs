@@ -16,8 +16,8 @@ mod store;
 mod writer;
 
 pub use catalog::{Catalog, Registry};
-pub use format::history::{Event, Happening, Source};
-pub use format::keys::{GroupId, Queue, TopicId};
+pub use format::history::{Closure, Event, Happening, Source};
+pub use format::keys::{GroupId, JobId, Queue, TopicId};
 pub use format::log::{Content, Half, Original, Record};
 pub use format::queues::QueueEntry;
 pub use format::tables;

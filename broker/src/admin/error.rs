@@ -1,6 +1,7 @@
 //! Every reason for which an operation fails, each with its remedy.
 
 use halfmoon_protocol::api::{PAGE_ITEMS, ProblemCode};
+use halfmoon_protocol::filter::FilterError;
 use halfmoon_protocol::{Name, QueueId};
 
 use super::groups::LADDER_STEPS;
@@ -16,9 +17,13 @@ pub enum AdminError {
     })]
     NotFound { kind: &'static str, name: String, meant: Option<Name> },
     #[error(
-        "{group} has no dead letter {id:.80}, so nothing was replayed; see `halfmoon dlq list {group}`"
+        "{group} has no dead letter {id:.80}, so nothing was changed; see `halfmoon dlq list {group}`"
     )]
     NoSuchDeadLetter { group: Name, id: String },
+    #[error("no transaction has the id {0:.80}, so nothing was changed; see `halfmoon txn list`")]
+    NoSuchTransaction(String),
+    #[error("too many messages have the id {0:.80}; name the one that is meant by its offset id")]
+    AmbiguousId(String),
     #[error("topic {topic} exists already, with {queues} queues; use it, or delete it first")]
     TopicExists { topic: Name, queues: u16 },
     #[error("group {0} exists already, with other retries; change them with `halfmoon group set`")]
@@ -40,8 +45,11 @@ pub enum AdminError {
     RetryDelays,
     #[error("a request cannot be for {0} items; ask for 1 to {PAGE_ITEMS} at a time")]
     ItemCount(usize),
-    #[error("it is unclear what to replay; give either ids or all")]
-    UnclearReplay,
+    /// A request that makes no sense, with cause and remedy.
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error(transparent)]
+    Filter(#[from] FilterError),
     #[error(transparent)]
     Failed(#[from] Failure),
 }
@@ -69,9 +77,13 @@ impl AdminError {
             Self::TopicExists { .. } | Self::GroupExists(_) | Self::NothingToReset(_) => Conflict,
             Self::StillOwed { .. } | Self::QueuesOwed { .. } => StillOwed,
             Self::TopicOfGroup { .. } | Self::RetryDelays => Invalid,
-            Self::ItemCount(_) | Self::UnclearReplay => Invalid,
+            Self::ItemCount(_) | Self::Invalid(_) | Self::Filter(_) => Invalid,
+            Self::NoSuchTransaction(_) => NotFound,
+            Self::AmbiguousId(_) => Conflict,
             Self::Failed(Failure::Refused(refusal)) => match refusal {
-                Refusal::NoSuchTopic(_) | Refusal::NoSuchGroup(_) => NotFound,
+                Refusal::NoSuchTopic(_) | Refusal::NoSuchGroup(_) | Refusal::NoSuchJob(_) => {
+                    NotFound
+                }
                 Refusal::InvalidName(_) | Refusal::ReservedTopic(_) | Refusal::QueueCount(_) => {
                     Invalid
                 }

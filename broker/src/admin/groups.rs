@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use halfmoon_protocol::{Name, api, names};
+use halfmoon_protocol::api::{self, Act};
+use halfmoon_protocol::{Name, names};
 use halfmoon_store::Store;
-use halfmoon_store::tables::{Group, GroupConfig};
-use tracing::info;
+use halfmoon_store::tables::{Actor, Group, GroupConfig};
 
 use super::owed::Owed;
 use super::{Admin, AdminError, Result, dead_letters, is_tools_group, progress};
@@ -36,10 +36,10 @@ impl Admin {
     }
 
     /// Creates a group, unless one that fits the request exists.
-    pub async fn create_group(&self, new: api::NewGroup) -> Result<api::GroupDetail> {
+    pub async fn create_group(&self, new: api::NewGroup, actor: Actor) -> Result<api::GroupDetail> {
         let api::NewGroup { name, retries } = new;
         let Some(group) = self.broker.store.group(&name) else {
-            return self.configure(name, retries, GroupConfig::default()).await;
+            return self.configure(name, retries, GroupConfig::default(), actor).await;
         };
         if retries != api::Retries::default() && retries != retries_of(&group.config) {
             return Err(AdminError::GroupExists(name));
@@ -48,20 +48,25 @@ impl Admin {
     }
 
     /// Replaces a group's retry limit and ladder. Retries that are already waiting keep their time.
-    pub async fn set_retries(&self, name: &str, retries: api::Retries) -> Result<api::GroupDetail> {
+    pub async fn set_retries(
+        &self,
+        name: &str,
+        retries: api::Retries,
+        actor: Actor,
+    ) -> Result<api::GroupDetail> {
         let group = self.find_group(name)?;
-        self.configure(group.name.clone(), retries, group.config.clone()).await
+        self.configure(group.name.clone(), retries, group.config.clone(), actor).await
     }
 
     /// Deletes a group. One that is still owed something, or has members online, needs force.
-    pub async fn delete_group(&self, name: &str, how: api::Deletion) -> Result<()> {
+    pub async fn delete_group(&self, name: &str, how: api::Deletion, actor: Actor) -> Result<()> {
         let (group, online) = (self.find_group(name)?, self.members(name).len());
         let name = group.name.clone();
         let owed = self.read_current(move |store| Owed::to_group(store, &group, online)).await?;
         owed.permit("group", &name, how)?;
         if !how.dry_run {
-            self.broker.propose(DeleteGroup(name.clone())).await?;
-            info!(group = %name, dropped = %owed, "deleted a group");
+            let detail = format!("dropped {owed}");
+            self.audited(actor, Act::DeleteGroup, &name, detail, DeleteGroup(name.clone())).await?;
         }
         Ok(())
     }
@@ -72,6 +77,7 @@ impl Admin {
         group: Name,
         retries: api::Retries,
         rest: GroupConfig,
+        actor: Actor,
     ) -> Result<api::GroupDetail> {
         let is_usable = |delays: &Vec<u64>| {
             (1..=LADDER_STEPS).contains(&delays.len())
@@ -80,10 +86,13 @@ impl Admin {
         if !retries.retry_delays_ms.as_ref().is_none_or(is_usable) {
             return Err(AdminError::RetryDelays);
         }
+        let paused = if rest.paused { ", paused" } else { "" };
+        let detail = format!("retries {}{paused}", serde_json::json!(retries));
         let delays = retries.retry_delays_ms.into_iter().flatten();
         let retry_ladder = delays.map(Duration::from_millis).collect();
         let config = GroupConfig { max_redeliveries: retries.max_retries, retry_ladder, ..rest };
-        self.broker.propose(ConfigureGroup { group: group.clone(), config }).await?;
+        let command = ConfigureGroup { group: group.clone(), config };
+        self.audited(actor, Act::ConfigureGroup, &group, detail, command).await?;
         self.group(&group).await
     }
 
@@ -132,7 +141,9 @@ fn detail(
         online: members.len(),
         topics: topics.into_iter().cloned().collect(),
         lag: progress::lag(&progress),
-        dead_letters: dead_letters::count(store, group)?,
+        dead_letters: dead_letters::count(store, group.id)?,
     };
-    Ok(api::GroupDetail { group: brief, retries: retries_of(&group.config), members, progress })
+    let retries = retries_of(&group.config);
+    let dead_letter_reader = group.config.dead_letter_reader.clone();
+    Ok(api::GroupDetail { group: brief, retries, dead_letter_reader, members, progress })
 }

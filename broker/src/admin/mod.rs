@@ -3,16 +3,26 @@
 //! An operation reads the store, decides whether the wish is safe, and proposes commands. It takes
 //! and returns the types of [`halfmoon_protocol::api`].
 
+mod audit;
+mod content;
+mod counts;
 mod dead_letters;
 mod error;
+mod export;
 mod groups;
+mod jobs;
 mod owed;
 mod progress;
+mod search;
+mod timeline;
 mod topics;
+mod trace;
+mod transactions;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use halfmoon_protocol::Name;
+use halfmoon_protocol::{Message, Name, OffsetId, Position};
 use halfmoon_store::Store;
 use halfmoon_store::tables::{Counters, Group, Head, Topic};
 
@@ -35,6 +45,26 @@ impl Admin {
 
     fn settings(&self) -> &Settings {
         &self.broker.settings
+    }
+
+    /// Runs `read` where it may wait for the disk.
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Self, &Store) -> halfmoon_store::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let admin = self.clone();
+        Ok(self.broker.read(move |store| read(&admin, store)).await?)
+    }
+
+    /// The id that applications see, and the offset id of the record at `position`. Tools dial the
+    /// address in that to fetch the message.
+    fn ids(&self, position: Position, message: &Message) -> (String, String) {
+        let (settings, bound) = (self.settings(), self.broker.addresses.broker);
+        let advertised = settings.advertised_host.as_ref().and_then(|host| host.parse().ok());
+        let port = settings.advertised_port.unwrap_or(bound.port());
+        let broker = SocketAddr::new(advertised.unwrap_or(bound.ip()), port);
+        let offset_id = OffsetId { broker, position }.to_string();
+        (message.id().unwrap_or(&offset_id).into(), offset_id)
     }
 
     /// Reads the store once it has every offset that consumers have reported.

@@ -37,7 +37,7 @@ impl Owed {
         Ok(Self(vec![
             (progress::lag(&progress::of_group(store, group)?), "unconsumed message"),
             (retries.map_or(Ok(0), |retries| scheduled(store, &retries))?, "scheduled message"),
-            (dead_letters::count(store, group)?, "dead letter"),
+            (dead_letters::count(store, group.id)?, "dead letter"),
             (online as u64, "connected member"),
         ]))
     }

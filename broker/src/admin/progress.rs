@@ -6,16 +6,23 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use halfmoon_protocol::{Name, QueueId, QueueOffset, api, names};
-use halfmoon_store::tables::{self, Group, Offsets, Topic};
+use halfmoon_protocol::api::{self, Act};
+use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
+use halfmoon_store::tables::{self, Actor, Deed, Group, Offsets, Topic};
 use halfmoon_store::{Queue, Store};
+use itertools::Itertools;
 use tracing::info;
 
 use super::{Admin, AdminError, Result, is_tools_group};
 
 impl Admin {
     /// Moves a group to an instant, whether or not its members are running.
-    pub async fn reset(&self, group: &str, reset: api::Reset) -> Result<Vec<api::Move>> {
+    pub async fn reset(
+        &self,
+        group: &str,
+        reset: api::Reset,
+        actor: Actor,
+    ) -> Result<Vec<api::Move>> {
         let group = self.find_group(group)?;
         let name = group.name.clone();
         let only = reset.topic.map(|topic| self.find_topic(&topic)).transpose()?;
@@ -26,10 +33,7 @@ impl Admin {
                 for queue in topic.queues() {
                     let from = place(store, &group, queue)?;
                     let to = store.reader().offset_at(queue, reset.to)?;
-                    plan.push((
-                        queue,
-                        api::Move { topic: topic.name.clone(), queue: queue.id, from, to },
-                    ));
+                    plan.push(api::Move { topic: topic.name.clone(), queue: queue.id, from, to });
                 }
             }
             Ok(plan)
@@ -39,11 +43,24 @@ impl Admin {
             return Err(AdminError::NothingToReset(name));
         }
         if !reset.dry_run {
-            let offsets = plan.iter().map(|(queue, step)| (*queue, step.to)).collect();
-            self.broker.reset_offsets(name.clone(), offsets).await?;
-            info!(group = %name, to = reset.to.0, "reset a group's offsets");
+            self.make_moves(name, &plan, actor).await?;
         }
-        Ok(plan.into_iter().map(|(_, step)| step).collect())
+        Ok(plan)
+    }
+
+    /// Carries out `moves`, and records how many messages that repeats and skips.
+    pub async fn make_moves(&self, group: Name, moves: &[api::Move], actor: Actor) -> Result<()> {
+        let offsets = moves.iter().filter_map(|step| {
+            Some((self.broker.store.topic(&step.topic)?.queue(step.queue)?, step.to))
+        });
+        let repeated: u64 = moves.iter().map(|it| it.from.0.saturating_sub(it.to.0)).sum();
+        let skipped: u64 = moves.iter().map(|it| it.to.0.saturating_sub(it.from.0)).sum();
+        let topics = moves.iter().map(|step| &step.topic).dedup().join(", ");
+        let detail = format!("repeats {repeated} and skips {skipped} in {topics}");
+        let deed = Deed { actor, act: Act::Reset, subject: group.to_string(), detail };
+        self.broker.reset_offsets(group.clone(), offsets.collect(), deed).await?;
+        info!(%group, repeated, skipped, "reset a group's offsets");
+        Ok(())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use halfmoon_protocol::{Name, QueueId, QueueOffset, api, names};
+use halfmoon_protocol::api::{self, Act};
+use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
 use halfmoon_store::Store;
-use halfmoon_store::tables::{Topic, TopicConfig};
-use tracing::info;
+use halfmoon_store::tables::{Actor, Topic, TopicConfig};
 
 use super::owed::Owed;
 use super::{Admin, AdminError, Result, progress};
@@ -37,7 +37,7 @@ impl Admin {
     }
 
     /// Creates a topic, unless one that fits the request exists.
-    pub async fn create_topic(&self, new: api::NewTopic) -> Result<api::TopicDetail> {
+    pub async fn create_topic(&self, new: api::NewTopic, actor: Actor) -> Result<api::TopicDetail> {
         let api::NewTopic { name, queues } = new;
         match self.broker.store.topic(&name).map(|topic| topic.config.queues()) {
             Some(has) if queues.is_some_and(|wanted| wanted != has) => {
@@ -47,14 +47,14 @@ impl Admin {
             None => {
                 refuse_topic_of_group(&name)?;
                 let config = TopicConfig::with_queues(queues.unwrap_or(DEFAULT_QUEUES));
-                self.put_topic(name.clone(), config).await?;
+                self.put_topic(name.clone(), config, actor).await?;
             }
         }
         self.topic(&name).await
     }
 
     /// Creates a topic or changes it. Consumers lose no queue that still owes them something.
-    pub async fn put_topic(&self, name: Name, config: TopicConfig) -> Result<()> {
+    pub async fn put_topic(&self, name: Name, config: TopicConfig, actor: Actor) -> Result<()> {
         let kept = QueueId(config.read_queues);
         let shrinking = self.broker.store.topic(&name).filter(|topic| {
             config.read_queues < topic.config.read_queues || config.queues() < topic.config.queues()
@@ -65,11 +65,16 @@ impl Admin {
                 return Err(AdminError::QueuesOwed { topic: name, kept, owed });
             }
         }
-        Ok(self.broker.propose(PutTopic { name, config }).await?)
+        let TopicConfig { read_queues, write_queues, readable, writable, .. } = config;
+        let detail = format!(
+            "{read_queues} read and {write_queues} write queues, readable={readable} writable={writable}"
+        );
+        let command = PutTopic { name: name.clone(), config };
+        self.audited(actor, Act::ConfigureTopic, &name, detail, command).await
     }
 
     /// Deletes a topic. One that is still owed to someone needs force.
-    pub async fn delete_topic(&self, name: &str, how: api::Deletion) -> Result<()> {
+    pub async fn delete_topic(&self, name: &str, how: api::Deletion, actor: Actor) -> Result<()> {
         let topic = self.find_topic(name)?;
         let name = topic.name.clone();
         if group_of(&name).is_some_and(|group| self.broker.store.group(group).is_some()) {
@@ -79,8 +84,8 @@ impl Admin {
             self.read_current(move |store| Owed::by_topic(store, &topic, QueueId(0))).await?;
         owed.permit("topic", &name, how)?;
         if !how.dry_run {
-            self.broker.propose(DeleteTopic(name.clone())).await?;
-            info!(topic = %name, dropped = %owed, "deleted a topic");
+            let detail = format!("dropped {owed}");
+            self.audited(actor, Act::DeleteTopic, &name, detail, DeleteTopic(name.clone())).await?;
         }
         Ok(())
     }

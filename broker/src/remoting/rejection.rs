@@ -44,7 +44,7 @@ impl From<Refusal> for Rejection {
             NoSuchGroup(_) => response::GROUP_NOT_FOUND,
             TooFarAhead | IncompleteHalf(_) => response::MESSAGE_ILLEGAL,
             NoSuchDelivery(_) => response::SYSTEM_ERROR,
-            NotScheduled | NotOpen(_) | NoSuchHalf(_) | ReplayToBroadcast(_)
+            NotScheduled | NotOpen(_) | NoSuchJob(_) | NoSuchHalf(_) | ReplayToBroadcast(_)
             | ReplayToNoReader(_) => response::ILLEGAL_OPERATION,
         };
         Self::new(code, refusal)

@@ -8,6 +8,7 @@ use halfmoon_store::tables::{NextStep, OpenTransaction};
 use halfmoon_store::{Happening, Source};
 use serde::{Deserialize, Serialize};
 
+use super::open_halves::Stage;
 use super::{Effect, Refusal, Rule, State, Stop, Trouble};
 
 /// Counts a check that is about to go to `client`, and gives its number. `None` means that the
@@ -23,8 +24,8 @@ impl Rule for Check {
 
     fn apply(self, state: &mut State) -> Result<Option<u32>, Stop> {
         let Some(mut open) = state.open_half(self.position)? else { return Ok(None) };
-        let was = open.next;
-        if !matches!(was, NextStep::Check(at) if at <= state.now) {
+        let was = Stage::of(&open);
+        if !matches!(open.next, NextStep::Check(at) if at <= state.now) {
             return Ok(None);
         }
         open.checks += 1;
@@ -49,7 +50,8 @@ impl Rule for WithdrawCheck {
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let open = state.open_half(self.position)?;
         let Some(mut open) = open.filter(|open| open.checks == self.number) else { return Ok(()) };
-        let was = std::mem::replace(&mut open.next, NextStep::Check(state.now));
+        let was = Stage::of(&open);
+        open.next = NextStep::Check(state.now);
         open.checks = open.checks.saturating_sub(1);
         open.silent.pop();
         state.update_open_half(self.position, was, &open);
@@ -73,10 +75,7 @@ impl Rule for ResumeChecks {
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let open = state.open_half(self.position)?.ok_or(Refusal::NotOpen(self.position))?;
         if open.next == NextStep::None {
-            let next = state.step_after(0, state.now);
-            let resumed = OpenTransaction { checks: 0, silent: Vec::new(), next, ..open };
-            state.update_open_half(self.position, NextStep::None, &resumed);
-            state.note(self.position, Happening::ChecksResumed { by: self.by });
+            state.check_now(self.position, open, self.by);
         }
         Ok(())
     }
@@ -87,6 +86,17 @@ impl State {
     /// long to be answered as the others.
     pub(super) fn step_after(&self, checks: u32, at: Timestamp) -> NextStep {
         if checks < self.policy.max_checks { NextStep::Check(at) } else { NextStep::Park(at) }
+    }
+
+    /// Makes the next check due now. If there was to be none, the budget starts afresh.
+    pub(super) fn check_now(&mut self, position: Position, mut open: OpenTransaction, by: Name) {
+        let was = Stage::of(&open);
+        if !matches!(open.next, NextStep::Check(_)) {
+            (open.checks, open.silent) = (0, Vec::new());
+        }
+        open.next = self.step_after(open.checks, self.now);
+        self.update_open_half(position, was, &open);
+        self.note(position, Happening::ChecksResumed { by });
     }
 
     pub(super) fn record_unknown(
@@ -101,7 +111,7 @@ impl State {
         let asked = open.silent.iter().find(|&client| *client == by).or(open.silent.last());
         if let (Source::Check, Some(asked)) = (source, asked.cloned()) {
             open.silent.retain(|client| *client != asked);
-            self.update_open_half(position, open.next, &open);
+            self.update_open_half(position, Stage::of(&open), &open);
         }
         self.note(position, Happening::Unknown { source, by });
     }
@@ -109,7 +119,8 @@ impl State {
     /// Stops asking. The transaction stays open for a late verdict or an operator.
     pub(super) fn park(&mut self, position: Position) -> Result<(), Stop> {
         if let Some(mut open) = self.open_half(position)? {
-            let was = std::mem::replace(&mut open.next, NextStep::None);
+            let was = Stage::of(&open);
+            open.next = NextStep::None;
             self.update_open_half(position, was, &open);
             self.note(position, Happening::Parked);
             self.effects.push(Effect::Trouble(Trouble::Parked { producer_group: open.group }));

@@ -6,7 +6,7 @@
 use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Message, Name, Position, names};
 use halfmoon_store::tables::{DeadLetter, DeadLetters, DeadReason, Group, GroupMode, Offsets};
-use halfmoon_store::{Content, Error, Happening, Queue};
+use halfmoon_store::{Closure, Content, Error, GroupId, Happening, Queue};
 use serde::{Deserialize, Serialize};
 
 use super::retries::Unhandled;
@@ -51,39 +51,29 @@ impl Rule for SendDeadLetter {
     }
 }
 
-/// Returns dead letters to their group alone, each with a fresh budget, and counts those that were
-/// open. The proposer should have read their records, which may be old.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Replay {
-    pub group: Name,
-    /// First positions, as in the keys of [`DeadLetters`].
-    pub messages: Vec<Position>,
-}
-
-impl Rule for Replay {
-    type Output = usize;
-
-    fn apply(self, state: &mut State) -> Result<usize, Stop> {
-        let group = state.group(&self.group)?;
-        state.check_receives_retries(&group)?;
-        let mut replayed = 0;
-        for first in self.messages {
-            if state.store.get::<DeadLetters>(&(group.id, first))?.is_none() {
-                continue;
-            }
-            let record = state.store.record(first)?.ok_or(Error::Damaged("a dead letter"))?;
-            let tag = TagHash::of(state.store.original(record.content)?.message.tag());
-            let replay = state.redeliver(&group, first, tag, 0, None);
-            state.store.delete::<DeadLetters>(&(group.id, first));
-            state.note(first, Happening::Replayed { group: group.id, replay });
-            replayed += 1;
-        }
-        Ok(replayed)
-    }
-}
-
 impl State {
-    fn check_receives_retries(&mut self, group: &Group) -> Result<(), Stop> {
+    /// Returns an open dead letter to its group alone, with a fresh budget.
+    pub(super) fn replay(&mut self, group: &Group, first: Position) -> Result<(), Stop> {
+        let record = self.store.record(first)?.ok_or(Error::Damaged("a dead letter"))?;
+        let tag = TagHash::of(self.store.original(record.content)?.message.tag());
+        let replay = self.redeliver(group, first, tag, 0, None);
+        self.remove_dead_letter(group.id, first);
+        self.note(first, Happening::Replayed { group: group.id, replay });
+        Ok(())
+    }
+
+    /// Closes an open dead letter without delivering it.
+    pub(super) fn close_dead_letter(&mut self, group: GroupId, first: Position, how: Closure) {
+        self.remove_dead_letter(group, first);
+        self.note(first, Happening::Closed { group, how });
+    }
+
+    fn remove_dead_letter(&mut self, group: GroupId, first: Position) {
+        self.store.delete::<DeadLetters>(&(group, first));
+        self.counts.add_dead_letters(group, first, -1);
+    }
+
+    pub(super) fn check_receives_retries(&mut self, group: &Group) -> Result<(), Stop> {
         match group.mode {
             None | Some(GroupMode::WithRetries) => Ok(()),
             Some(GroupMode::Broadcast) => {
@@ -117,12 +107,13 @@ impl State {
         stored
     }
 
-    fn dead_letter_queue(&mut self, group: &Group) -> Queue {
+    pub(super) fn dead_letter_queue(&mut self, group: &Group) -> Queue {
         self.queue_of_group_topic(names::dead_letter_topic(&group.name))
     }
 
     fn open_dead_letter(&mut self, group: &Group, first: Position, dead: &DeadLetter) {
         self.store.put::<DeadLetters>(&(group.id, first), dead);
+        self.counts.add_dead_letters(group.id, first, 1);
         let DeadLetter { letter, reason, .. } = *dead;
         self.note(first, Happening::Died { group: group.id, letter, reason });
         self.effects.push(Effect::Trouble(Trouble::DeadLetter { group: group.name.clone() }));

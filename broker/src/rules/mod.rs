@@ -5,15 +5,20 @@
 //! once that batch is durable. So they reach the same state however commands are grouped, and a
 //! test can move time. A rule checks everything before it changes anything that matters.
 
+mod audit;
 mod checks;
+mod closing;
 mod command;
+mod counts;
 mod dead_letters;
 mod groups;
+mod jobs;
 mod locks;
 mod open_halves;
 mod progress;
 mod publish;
 mod refusal;
+mod repairs;
 mod retries;
 mod schedule;
 mod topics;
@@ -23,19 +28,23 @@ use halfmoon_protocol::{Name, Position, Timestamp};
 use halfmoon_store::{Event, Happening, Queue, Store, Writer};
 use serde::{Deserialize, Serialize};
 
+pub use self::audit::Audited;
 pub use self::checks::{Check, ResumeChecks, WithdrawCheck};
+pub use self::closing::{ConfirmResend, SetDeadLetterReader};
 pub use self::command::{Command, Outcome, Proposal, Rule};
-pub use self::dead_letters::{PassOver, Replay, SendDeadLetter};
+pub use self::dead_letters::{PassOver, SendDeadLetter};
 pub use self::groups::{ConfigureGroup, DeleteGroup, JoinGroup};
+pub use self::jobs::{AdvanceJob, CancelJob, RehearseJob, StartJob};
 pub use self::locks::{LockQueues, UnlockQueues};
-pub use self::progress::{CommitOffsets, StartOffset};
+pub use self::open_halves::FileYoungHalves;
+pub use self::progress::{CommitOffsets, MoveOffsets, StartOffset};
 pub use self::publish::{Intake, Publish, Stored};
 pub use self::refusal::Refusal;
 pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
 pub use self::schedule::{Delay, Recall};
 pub use self::topics::{DeleteTopic, Destination, PutTopic};
 pub use self::transactions::{Claim, Prepare, Settle, Settled};
-use self::{open_halves::OpenHalves, refusal::Stop};
+use self::{counts::CountChanges, open_halves::OpenHalves, refusal::Stop};
 use crate::Policy;
 
 /// Everything that rules act on.
@@ -46,6 +55,7 @@ pub struct State {
     halves: OpenHalves,
     /// No timer is due before this. Scans start here, past the tombstones of those that have fired.
     timers_from: (Timestamp, Position),
+    counts: CountChanges,
     effects: Vec<Effect>,
 }
 
@@ -58,6 +68,8 @@ pub enum Effect {
     Intake(Intake),
     /// The producer group has a check to answer at this time.
     CheckDue { group: Name, at: Timestamp },
+    /// There is a new job to run.
+    JobStarted,
     /// Something now waits for an operator.
     Trouble(Trouble),
 }
@@ -72,8 +84,8 @@ pub enum Trouble {
 impl State {
     /// Takes up where the store's last durable batch left off.
     pub fn recover(store: Writer, now: Timestamp) -> halfmoon_store::Result<Self> {
-        let (policy, halves, timers_from, effects) = Default::default();
-        let mut state = Self { store, now, policy, halves, timers_from, effects };
+        let (policy, halves, timers_from, counts, effects) = Default::default();
+        let mut state = Self { store, now, policy, halves, timers_from, counts, effects };
         state.recover_open_halves()?;
         Ok(state)
     }
@@ -109,6 +121,7 @@ impl State {
 
     /// Makes everything applied so far durable. After an error this state must not be used again.
     pub fn commit(&mut self) -> halfmoon_store::Result<Vec<Effect>> {
+        self.write_counts()?;
         let young_from = self.halves.oldest_young().unwrap_or(self.store.next_position());
         self.store.set_young_from(young_from);
         let grown = self.store.commit()?;

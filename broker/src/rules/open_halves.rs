@@ -12,17 +12,47 @@ use std::time::Duration;
 use foldhash::HashMap;
 use halfmoon_protocol::{Position, Timestamp};
 use halfmoon_store::tables::{
-    self, CheckDeadlines, NextStep, OpenTransaction, OpenTransactions, Timer, Timers,
+    self, CheckDeadlines, NextStep, OpenTransaction, OpenTransactions, ParkedTransactions, Timer,
+    Timers,
 };
 use halfmoon_store::{Happening, Result};
+use serde::{Deserialize, Serialize};
 
-use super::{Effect, State};
+use super::{Effect, Rule, State, Stop};
 
 /// Also bounds how much of the log a restart reads.
 const YOUNG_FOR: Duration = Duration::from_secs(1);
 const MOST_YOUNG: usize = 1 << 16;
 /// How long a resend can join its first half.
 const RESEND_WINDOW: Duration = Duration::from_secs(60);
+
+/// Moves every young half to the tables early, so that a list which is read next has them all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileYoungHalves;
+
+impl Rule for FileYoungHalves {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> std::result::Result<(), Stop> {
+        while state.halves.oldest_young().is_some() {
+            state.move_young_to_tables(0);
+        }
+        Ok(())
+    }
+}
+
+/// What decides where an open transaction is filed and counted.
+#[derive(Clone, Copy)]
+pub(super) struct Stage {
+    next: NextStep,
+    is_checked: bool,
+}
+
+impl Stage {
+    pub fn of(open: &OpenTransaction) -> Self {
+        Self { next: open.next, is_checked: open.checks > 0 }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct OpenHalves {
@@ -106,17 +136,17 @@ impl State {
         }
     }
 
-    /// Replaces the open transaction whose next step was `was`.
+    /// Replaces the open transaction that `was` at another stage.
     pub(super) fn update_open_half(
         &mut self,
         position: Position,
-        was: NextStep,
+        was: Stage,
         open: &OpenTransaction,
     ) {
         if let Some(index) = self.halves.young_index(position) {
             self.move_young_to_tables(index);
         }
-        self.cancel_step(position, open, was);
+        self.leave_stage(position, open, was);
         self.put_in_tables(position, open);
     }
 
@@ -125,7 +155,7 @@ impl State {
         match self.halves.young_index(position) {
             Some(index) => _ = self.halves.take_young(index),
             None => {
-                self.cancel_step(position, open, open.next);
+                self.leave_stage(position, open, Stage::of(open));
                 self.store.delete::<OpenTransactions>(&position);
             }
         }
@@ -158,23 +188,35 @@ impl State {
 
     fn put_in_tables(&mut self, position: Position, open: &OpenTransaction) {
         self.store.put::<OpenTransactions>(&position, open);
+        self.count(open, Stage::of(open), 1);
         match open.next {
             NextStep::Check(at) => {
                 self.store.put::<CheckDeadlines>(&(open.group.clone(), (at, position)), &());
                 self.effects.push(Effect::CheckDue { group: open.group.clone(), at });
             }
             NextStep::Park(at) => self.set_timer(at, position, Timer::Park),
-            NextStep::None => {}
+            NextStep::None => self.store.put::<ParkedTransactions>(&position, &()),
         }
     }
 
-    fn cancel_step(&mut self, position: Position, open: &OpenTransaction, step: NextStep) {
-        match step {
+    fn leave_stage(&mut self, position: Position, open: &OpenTransaction, stage: Stage) {
+        self.count(open, stage, -1);
+        match stage.next {
             NextStep::Check(at) => {
                 self.store.delete::<CheckDeadlines>(&(open.group.clone(), (at, position)));
             }
             NextStep::Park(at) => self.store.delete::<Timers>(&(at, position)),
-            NextStep::None => {}
+            NextStep::None => self.store.delete::<ParkedTransactions>(&position),
+        }
+    }
+
+    fn count(&mut self, open: &OpenTransaction, stage: Stage, added: i64) {
+        let change = self.counts.transactions(&open.group);
+        if stage.next == NextStep::None {
+            change.parked += added;
+        } else {
+            change.open += added;
+            change.checked += added * i64::from(stage.is_checked);
         }
     }
 

@@ -13,7 +13,7 @@ use super::{Rule, State, Stop};
 /// it does not matter whether producer or consumer was deployed first.
 const YOUNG_QUEUE: Duration = Duration::from_secs(24 * 3600);
 
-/// Stores a group's offsets. One may be lower than the last, as after a reset.
+/// Stores a group's offsets, as its members report them. One may be lower than the last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommitOffsets {
     pub group: Name,
@@ -27,9 +27,30 @@ impl Rule for CommitOffsets {
         let group = state.group_or_new(&self.group)?;
         for (queue, offset) in self.offsets {
             // Idle consumers repeat their offsets every few seconds, which need not cost a sync.
-            if state.store.get::<Offsets>(&(group.id, queue))? != Some(offset) {
+            let was = state.store.get::<Offsets>(&(group.id, queue))?;
+            if was != Some(offset) {
                 state.store.put::<Offsets>(&(group.id, queue), &offset);
+                state.close_consumed(&group.name, queue, was.unwrap_or(offset)..offset)?;
             }
+        }
+        Ok(())
+    }
+}
+
+/// Stores a group's offsets for an operator. What it skips does not count as consumed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MoveOffsets {
+    pub group: Name,
+    pub offsets: Vec<(Queue, QueueOffset)>,
+}
+
+impl Rule for MoveOffsets {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let group = state.group_or_new(&self.group)?;
+        for (queue, offset) in self.offsets {
+            state.store.put::<Offsets>(&(group.id, queue), &offset);
         }
         Ok(())
     }

@@ -33,6 +33,8 @@ pub enum Refusal {
     NoSuchHalf(Position),
     #[error("there is no transaction without a verdict at position {0}, so nothing to check")]
     NotOpen(Position),
+    #[error("there is no job {0}; see `halfmoon job list`")]
+    NoSuchJob(u64),
     #[error("no message has been delivered from position {0}")]
     NoSuchDelivery(Position),
     #[error(

@@ -10,7 +10,7 @@ use std::time::Duration;
 use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Message, Name, Position, Verdict, names, properties};
 use halfmoon_store::tables::{Conflict, Conflicts, OpenTransaction};
-use halfmoon_store::{Content, Half, Happening, Original, Record, Source};
+use halfmoon_store::{Content, Event, Half, Happening, Original, Record, Source};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -99,7 +99,7 @@ impl Rule for Settle {
             return Ok(Settled::StillOpen);
         };
         state.remove_open_half(self.position, &open);
-        Ok(self.decide(state, verdict, &open))
+        Ok(state.decide(self.position, &open, verdict, self.source, self.by))
     }
 
     fn reads(&self) -> Option<Position> {
@@ -118,32 +118,21 @@ impl Settle {
         }
     }
 
-    /// Records `verdict` and, in the same batch, publishes what it commits.
-    fn decide(self, state: &mut State, verdict: Verdict, half: &OpenTransaction) -> Settled {
-        state.note(self.position, Happening::Decided { verdict, source: self.source, by: self.by });
-        if verdict == Verdict::Commit {
-            state.publish_when_due(self.position, half.queue, half.tag, half.due);
-        }
-        Settled::As(verdict)
-    }
-
     fn apply_to_settled(self, state: &mut State) -> Result<Settled, Stop> {
-        let no_such_half = || Refusal::NoSuchHalf(self.position);
-        let record = state.store.record(self.position)?.ok_or_else(no_such_half)?;
-        let half = state.open_transaction(&record).map_err(|_| no_such_half())?;
+        let settled = state.settled_half(self.position)?;
+        let SettledHalf { half, holds, decided_by, history } =
+            settled.ok_or(Refusal::NoSuchHalf(self.position))?;
         self.check_claim(&half)?;
-        let history = state.store.history(self.position)?;
-        let decided = history.iter().rev().find_map(|event| match event.what {
-            Happening::Decided { verdict, source, .. } => Some((verdict, source)),
-            _ => None,
-        });
-        let (holds, decided_by) = decided.ok_or_else(no_such_half)?;
 
         let is_provisional = (holds, decided_by) == (Verdict::Rollback, Source::Check);
         match self.verdict {
             // The sender's rollback is recorded too: it is what makes the rollback final.
             Some(verdict) if is_provisional && self.source == Source::Sender => {
-                Ok(self.decide(state, verdict, &half))
+                if verdict == Verdict::Commit {
+                    // Whoever contradicted the rollback was right.
+                    state.end_conflict(self.position, &half.group)?;
+                }
+                Ok(state.decide(self.position, &half, verdict, self.source, self.by))
             }
             Some(verdict) if verdict != holds => {
                 let is_repeat = history.iter().any(|event| {
@@ -153,6 +142,9 @@ impl Settle {
                 if !is_repeat {
                     let Self { position, source, by, .. } = self;
                     state.note(position, Happening::Contradicted { verdict, source, by });
+                    if state.store.get::<Conflicts>(&position)?.is_none() {
+                        state.counts.transactions(&half.group).conflicts += 1;
+                    }
                     state.store.put::<Conflicts>(&position, &Conflict { holds, since: state.now });
                     let trouble = Trouble::Conflict { producer_group: half.group };
                     state.effects.push(Effect::Trouble(trouble));
@@ -164,7 +156,53 @@ impl Settle {
     }
 }
 
+/// A transaction that has a verdict.
+pub(super) struct SettledHalf {
+    pub half: OpenTransaction,
+    pub holds: Verdict,
+    decided_by: Source,
+    history: Vec<Event>,
+}
+
 impl State {
+    /// Records `verdict` and, in the same batch, publishes what it commits.
+    pub(super) fn decide(
+        &mut self,
+        position: Position,
+        half: &OpenTransaction,
+        verdict: Verdict,
+        source: Source,
+        by: Name,
+    ) -> Settled {
+        self.note(position, Happening::Decided { verdict, source, by });
+        if verdict == Verdict::Commit {
+            self.publish_when_due(position, half.queue, half.tag, half.due);
+        }
+        Settled::As(verdict)
+    }
+
+    pub(super) fn settled_half(&mut self, position: Position) -> Result<Option<SettledHalf>, Stop> {
+        let record = self.store.record(position)?;
+        let Some(Ok(half)) = record.map(|record| self.open_transaction(&record)) else {
+            return Ok(None);
+        };
+        let history = self.store.history(position)?;
+        let decided = history.iter().rev().find_map(|event| match event.what {
+            Happening::Decided { verdict, source, .. } => Some((verdict, source)),
+            _ => None,
+        });
+        Ok(decided.map(|(holds, decided_by)| SettledHalf { half, holds, decided_by, history }))
+    }
+
+    /// Ends the conflict at `position`, if there is one.
+    pub(super) fn end_conflict(&mut self, position: Position, group: &Name) -> Result<(), Stop> {
+        if self.store.get::<Conflicts>(&position)?.is_some() {
+            self.store.delete::<Conflicts>(&position);
+            self.counts.transactions(group).conflicts -= 1;
+        }
+        Ok(())
+    }
+
     /// The transaction that the half in `record` opens.
     pub(super) fn open_transaction(&self, record: &Record) -> Result<OpenTransaction, Refusal> {
         let Content::Original(Original { message, due, half: Some(half) }) = &record.content else {

@@ -1,23 +1,13 @@
 //! `halfmoon dlq`.
 
 use std::collections::BTreeSet;
+use std::fs;
 
-use futures_util::StreamExt;
+use halfmoon_client::Message;
 use serde_json::{Value, json};
 
-use crate::harness::{Broker, Shell, assert_says, eventually};
-
-/// Has the group `shipping` give up on the next `count` orders.
-fn give_up(broker: &Broker, count: usize) {
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let client = halfmoon_client::connect(&broker.server).await.unwrap();
-        let mut orders = client.consumer("shipping").subscribe("orders").stream().await.unwrap();
-        for _ in 0..count {
-            orders.next().await.unwrap().give_up();
-        }
-        orders.shutdown().await.unwrap();
-    });
-}
+use crate::harness::{Shell, assert_says, eventually};
+use crate::shop::{Shop, give_up, keys};
 
 fn letters(shell: &Shell) -> Vec<Value> {
     serde_json::from_value(shell.json("dlq list shipping")).unwrap()
@@ -90,4 +80,130 @@ fn a_groups_own_retry_limit_and_delays_decide_when_a_message_dies() {
         (&letter["deliveries"], &letter["reason"]),
         (&json!(3), &json!("retries_exhausted"))
     );
+}
+
+/// Six dead orders, of which the even ones are paid and those from 4 on are for the EU.
+fn six_dead_orders(shop: &Shop) {
+    for number in 1..=6 {
+        let order =
+            Message::new("orders", format!("order {number}")).key(format!("order-{number}"));
+        let order = order.tag(if number % 2 == 0 { "paid" } else { "new" });
+        shop.send(order.property("region", if number >= 4 { "eu" } else { "us" }));
+    }
+    shop.give_up(6);
+}
+
+#[test]
+fn a_filtered_set_of_dead_letters_is_replayed_to_a_real_consumer() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    shell.export("USER", "zoë");
+    let shop = Shop::open(&broker);
+    six_dead_orders(&shop);
+    let mut shipping = shop.subscribe("shipping", "orders");
+
+    let replay = r#"dlq replay shipping --tag paid --sql "region = 'eu'""#;
+    assert_eq!(keys(&shell.json(&format!("{replay} --dry-run"))), ["order-4", "order-6"]);
+    shell.fails(replay, &["Replay 2 dead letters to shipping?", "--yes"]);
+    assert_eq!((letters(&shell).len(), shell.json("job list")), (6, json!([])));
+
+    let said = shell.ok(&format!("{replay} --yes --why 'the EU printer works'"));
+    assert_says(&said, &["Replayed 2 dead letters to shipping"]);
+    assert_eq!(shop.take(&mut shipping, 2), ["order 4", "order 6"]);
+    assert_eq!(
+        keys(&shell.json("dlq list shipping")),
+        ["order-1", "order-2", "order-3", "order-5"]
+    );
+    assert_eq!(shell.json("topic show %RETRY%shipping")["messages"], 2);
+    assert_eq!(keys(&shell.json("job show 1 --results")), ["order-4", "order-6"]);
+    assert_says(&shell.ok("audit"), &["zoë", "replay", "tag=paid", "the EU printer works"]);
+    let trace = shell.ok("msg trace --topic orders --key order-4");
+    assert_says(&trace, &["gave up on delivery 1", "replayed to shipping (zoë, job 1: the EU"]);
+    eventually("the replay to count as consumed", || {
+        shell.json("msg trace --key order-4")["messages"][0]["groups"][0]["fate"] == "consumed"
+    });
+}
+
+#[test]
+fn each_filter_chooses_its_dead_letters_and_a_discard_delivers_nothing() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    six_dead_orders(&Shop::open(&broker));
+    for (filter, count) in [
+        ("--topic orders", 6),
+        ("--topic refunds", 0),
+        ("--tag 'new || other'", 3),
+        ("--key order-2", 1),
+        ("--key order-2 --tag new", 0),
+        ("--since 1h --until now", 6),
+        ("--until 1h", 0),
+        ("--since 2999-01-01", 0),
+        ("--reason Given-Up", 6),
+        ("--reason retries_exhausted", 0),
+        ("--sql \"region <> 'eu'\"", 3),
+    ] {
+        assert_eq!(
+            keys(&shell.json(&format!("dlq list shipping {filter}"))).len(),
+            count,
+            "{filter}"
+        );
+    }
+    shell.fails("dlq discard shipping --yes", &["either ids"]);
+    shell.fails("dlq discard shipping --tag '' --yes", &["blank"]);
+    shell.fails("dlq discard shipping order-2 --yes", &["no dead letter order-2"]);
+    assert_says(&shell.ok("dlq discard shipping --tag new -y"), &["Discarded 3 dead letters"]);
+    let group = shell.json("group show shipping");
+    assert_eq!((&group["dead_letters"], &group["lag"]), (&json!(3), &json!(0)));
+    assert_says(&shell.ok("dlq show shipping --key order-1"), &["order 1", "was discarded"]);
+    shell.fails("dlq show billing --key order-1", &["no dead letter of billing"]);
+}
+
+#[test]
+fn content_stays_text_in_exports_and_traces() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    let shop = Shop::open(&broker);
+    let bodies = ["=1+1", " @SUM(A1)", "00123456789012345678", "a,\"b\"\n订单\x1b[2J", "'x"];
+    for body in bodies {
+        shop.send(Message::new("orders", body).tag("-2").key("+k"));
+    }
+    let packed_by_its_producer = "long ".repeat(20_000);
+    shop.send(Message::new("orders", packed_by_its_producer.clone()).key("long"));
+    shop.send(Message::new("orders", vec![0xfb, 0xff]));
+    shop.give_up(7);
+
+    let lines = shell.ok("dlq export shipping");
+    let lines: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines[..5].iter().map(|line| &line["body"]).collect::<Vec<_>>(), bodies);
+    assert_eq!(lines[5]["body"], packed_by_its_producer);
+    assert_eq!(lines[6]["body_base64"], "+/8=");
+
+    shell.ok("dlq export shipping --output dead.CSV");
+    let file = fs::read(shell.path("dead.CSV")).unwrap();
+    let rows: Vec<_> = csv::Reader::from_reader(&file[..]).records().map(Result::unwrap).collect();
+    let cells: Vec<_> = rows[..5].iter().map(|row| &row[9]).collect();
+    assert_eq!(cells, ["'=1+1", "' @SUM(A1)", "'00123456789012345678", bodies[3], "''x"]);
+    assert_eq!(
+        [&rows[0][3], &rows[0][4], &rows[0][6], &rows[6][10]],
+        ["'-2", "'+k", "given_up", "'+/8="]
+    );
+    shell.fails("dlq export shipping -o missing/dead.csv", &["cannot write", "--output"]);
+
+    let trace = shell.ok("msg trace --key +k");
+    assert!(trace.contains(r"订单\u{1b}[2J") && !trace.contains('\x1b'), "{trace}");
+    let long = &shell.json("msg trace --key long")["messages"][0];
+    assert_eq!((&long["body_bytes"], &long["body_truncated"]), (&json!(100_000), &json!(true)));
+}
+
+#[test]
+fn only_the_chosen_reader_closes_dead_letters_by_consuming_them() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    six_dead_orders(&Shop::open(&broker));
+    assert_says(&shell.ok("group set shipping --dlq-reader refunds"), &["closed as refunds"]);
+    shell.ok("consume %DLQ%shipping -g curious -n 6");
+    assert_eq!(shell.json("group show shipping")["dead_letters"], 6);
+    shell.ok("consume %DLQ%shipping -g refunds -n 4");
+    assert_eq!(shell.json("group show shipping")["dead_letters"], 2);
+    assert_eq!(shell.json("group set shipping --no-dlq-reader")["dead_letter_reader"], Value::Null);
 }

@@ -1,5 +1,6 @@
 //! The HTTP API, as browsers and hand-written clients reach it.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
@@ -46,7 +47,7 @@ fn a_page_of_another_origin_can_neither_act_nor_read() {
             assert_eq!((status, &problem["code"]), (403, &json!("forbidden")), "{foreign:?}");
         }
     }
-    for path in ["topics", "groups", "groups/g/reset", "groups/g/dead-letters/replay"] {
+    for path in ["topics", "groups", "groups/g/reset", "jobs", "jobs/preview", "jobs/1/cancel"] {
         for as_a_form_sends_it in [&["Content-Type: text/plain"][..], &[]] {
             assert_eq!(
                 ask(&broker, &format!("POST /api/{path}"), as_a_form_sends_it, topic).0,
@@ -78,11 +79,51 @@ fn every_failure_is_a_problem_in_json() {
         ("PUT /api/groups/g/retries", r#"{"max_retry": 1}"#, 422, "max_retry"),
         ("PUT /api/groups/g/retries", r#"{"retry_delays_ms": []}"#, 400, "delays"),
         ("GET /api/groups/g/dead-letters?limit=1001", "", 400, "1000"),
-        ("POST /api/groups/g/dead-letters/replay", "{}", 400, "either"),
+        ("GET /api/groups/g/dead-letters?tags=a", "", 400, "tags"),
+        ("GET /api/groups/g/dead-letters?state=parked", "", 400, "state"),
+        ("GET /api/groups/g/dead-letters/export?sql=a+%3D", "", 400, "SQL92"),
+        ("GET /api/transactions?reason=given_up", "", 400, "reason"),
+        ("GET /api/trace?find=+", "", 400, "nothing to find"),
+        ("GET /api/jobs/7", "", 404, "no job 7"),
+        ("POST /api/jobs", r#"{"action": "replay", "group": "g"}"#, 400, "either"),
+        ("POST /api/jobs", r#"{"action": "replay", "all": true}"#, 400, "name a group"),
+        ("POST /api/jobs", r#"{"action": "commit", "filter": {"tag": ""}}"#, 400, "blank"),
+        ("POST /api/jobs", r#"{"action": "commit", "all": true, "rate": 0}"#, 400, "rate"),
+        ("POST /api/jobs", r#"{"action": "commit", "ids": ["x"]}"#, 404, "no transaction"),
         ("DELETE /api/groups/g?forse=true", "", 400, "forse"),
     ] {
         let (got, problem) = ask(&broker, request, &[JSON], body);
         assert_eq!(got, status, "{request}: {problem}");
         assert_says(problem["message"].as_str().unwrap(), &[phrase]);
     }
+}
+
+#[test]
+fn the_openapi_description_has_every_route_of_the_manual_and_each_is_served() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    let (_, description) = ask(&broker, "GET /api/openapi.json", &[], "");
+    let paths = description["paths"].as_object().unwrap();
+    let described = paths.iter().flat_map(|(path, methods)| {
+        let methods = methods.as_object().unwrap().keys();
+        methods.map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    let is_route = |code: &&str| code.split_once(' ').is_some_and(|it| it.1.starts_with("/api/"));
+    let manual = include_str!("../../../docs/http-api.md").lines();
+    let documented = manual.filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    let documented: BTreeSet<_> = documented.filter(is_route).map(String::from).collect();
+    assert_eq!(described.collect::<BTreeSet<_>>(), documented);
+
+    for route in &documented {
+        let (status, answer) = ask(&broker, &route.replace(['{', '}'], ""), &[JSON], "{}");
+        let is_unknown = status == 405 || answer.to_string().contains("no such path");
+        assert!(!is_unknown, "{route}: {answer}");
+    }
+    let text = description.to_string();
+    for reference in text.split(r##""$ref":"#"##).skip(1).filter_map(|it| it.split('"').next()) {
+        assert!(description.pointer(reference).is_some(), "{reference} is missing");
+    }
+    let list = &paths["/api/transactions"]["get"];
+    assert_says(&list["parameters"].to_string(), &[r#""name":"sql""#, r#""name":"limit""#]);
+    assert_says(&list["responses"]["200"].to_string(), &["schemas/TransactionPage"]);
 }

@@ -3,4 +3,5 @@
 mod bad_input;
 mod checks;
 mod pulls;
+mod resends;
 mod wire;

@@ -1,11 +1,11 @@
 //! A real broker on free loopback ports, and a bare connection to it.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use halfmoon::{Policy, Server, Settings};
+use halfmoon::{Addresses, Policy, Server, Settings};
+use halfmoon_client::admin::Admin;
 use halfmoon_protocol::remoting::bodies::{self, ConsumeStyle, Heartbeat, Sharing, StartFrom};
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{self, CheckTransaction, EndTransaction, Pull, Sent};
@@ -25,7 +25,7 @@ pub const GROUP: &str = "shipping";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Broker {
-    address: SocketAddr,
+    addresses: Addresses,
     stop: oneshot::Sender<()>,
     running: JoinHandle<()>,
     dir: TempDir,
@@ -53,10 +53,10 @@ impl Broker {
             ..Settings::default()
         };
         let server = Server::bind(settings).await.unwrap();
-        let (address, (stop, stopped)) = (server.addresses().broker, oneshot::channel());
+        let (addresses, (stop, stopped)) = (server.addresses(), oneshot::channel());
         let running =
             tokio::spawn(async { server.run(async { _ = stopped.await }).await.unwrap() });
-        Self { address, stop, running, dir }
+        Self { addresses, stop, running, dir }
     }
 
     pub async fn restart(self) -> Self {
@@ -65,8 +65,12 @@ impl Broker {
         Self::start_in(self.dir, Policy::default()).await
     }
 
+    pub fn admin(&self) -> Admin {
+        Admin::new(&self.addresses.http.to_string()).unwrap()
+    }
+
     pub async fn connect(&self) -> Wire {
-        let socket = TcpStream::connect(self.address).await.unwrap();
+        let socket = TcpStream::connect(self.addresses.broker).await.unwrap();
         Wire { socket, input: BytesMut::new(), requests: VecDeque::new(), last_opaque: 0 }
     }
 

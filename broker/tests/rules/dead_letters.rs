@@ -1,6 +1,7 @@
 use halfmoon::rules::{
-    Backoff, DeleteGroup, DeleteTopic, JoinGroup, PassOver, Refusal, Replay, SendDeadLetter,
+    Backoff, DeleteGroup, DeleteTopic, JoinGroup, PassOver, Refusal, SendDeadLetter,
 };
+use halfmoon_protocol::api::Action;
 use halfmoon_protocol::{Position, names};
 use halfmoon_store::Happening;
 use halfmoon_store::tables::{self, DeadLetters, DeadReason, GroupMode};
@@ -15,16 +16,12 @@ fn dead_letter(world: &mut World) -> Position {
     first
 }
 
-fn replay(first: Position) -> Replay {
-    Replay { group: GROUP.into(), messages: vec![first] }
-}
-
 #[test]
 fn a_replay_reaches_that_group_only_with_a_fresh_budget() {
     let mut world = World::new();
     let first = dead_letter(&mut world);
     world.report("billing", first, Backoff::Never);
-    assert_eq!(world.apply(replay(first)), Ok(1));
+    assert_eq!(world.replay(first), Ok(1));
 
     let replayed = world.retries(GROUP).pop().unwrap();
     assert_eq!((replayed.redeliveries, &replayed.message), (0, &message("order")));
@@ -39,7 +36,7 @@ fn a_replay_reaches_that_group_only_with_a_fresh_budget() {
 fn a_replayed_dead_letter_is_marked_and_stays_readable() {
     let mut world = World::new();
     let first = dead_letter(&mut world);
-    world.apply(replay(first)).unwrap();
+    world.replay(first).unwrap();
     assert_eq!(world.dead_letters(GROUP), []);
     assert!(matches!(world.history(first).last(), Some(Happening::Replayed { .. })));
     assert_eq!(world.bodies(&names::dead_letter_topic(GROUP)), ["order"]);
@@ -49,14 +46,14 @@ fn a_replayed_dead_letter_is_marked_and_stays_readable() {
 fn a_replay_and_its_mark_are_one_write_so_nothing_is_replayed_twice() {
     let mut world = World::new();
     let first = dead_letter(&mut world);
-    world.stage(replay(first)).unwrap();
+    world.stage_job(Action::Replay, &[first]).unwrap();
     world.crash_and_restart();
     world.advance(400 * DAY);
     assert_eq!((world.dead_letters(GROUP).len(), world.retries(GROUP).len()), (1, 1));
 
-    assert_eq!(world.apply(Replay { messages: vec![first, first], ..replay(first) }), Ok(1));
+    assert_eq!(world.replay(first), Ok(1));
     world.crash_and_restart();
-    assert_eq!(world.apply(replay(first)), Ok(0));
+    assert_eq!(world.replay(first), Ok(0));
     assert_eq!(world.retries(GROUP).len(), 2);
 }
 
@@ -70,11 +67,11 @@ fn a_replay_that_the_group_cannot_receive_is_refused() {
     ];
     for (mode, refusal) in cases {
         world.apply(JoinGroup { group: GROUP.into(), mode }).unwrap();
-        assert_eq!(world.apply(replay(first)), Err(refusal));
+        assert_eq!(world.replay(first), Err(refusal));
         assert_eq!(world.dead_letters(GROUP).len(), 1);
     }
     world.commit_offset(GROUP, world.queue(&names::retry_topic(GROUP), 0), 1);
-    assert_eq!(world.apply(replay(first)), Ok(1), "the group has shown that it reads its retries");
+    assert_eq!(world.replay(first), Ok(1), "the group has shown that it reads its retries");
 }
 
 #[test]
@@ -93,7 +90,7 @@ fn a_dead_letter_outlives_its_topic() {
     let mut world = World::new();
     let first = dead_letter(&mut world);
     world.apply(DeleteTopic(TOPIC.into())).unwrap();
-    world.apply(replay(first)).unwrap();
+    world.replay(first).unwrap();
     assert_eq!(world.retries(GROUP).pop().unwrap().message, message("order"));
 }
 
@@ -120,7 +117,7 @@ fn a_dead_letter_from_another_broker_waits_for_a_replay() {
     assert_eq!(world.dead_letters(GROUP)[0].1.deliveries, 3);
     assert_eq!(world.retries(GROUP), []);
 
-    assert_eq!(world.apply(replay(position)), Ok(1));
+    assert_eq!(world.replay(position), Ok(1));
     let replayed = world.retries(GROUP).remove(0);
     assert_eq!((replayed.message, replayed.redeliveries), (message("order"), 0));
 }

@@ -4,15 +4,27 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use halfmoon::rules::{Backoff, Check, Delay, Prepare, Replay, ReportFailure, Settled};
+use halfmoon::rules::{Backoff, Check, Delay, JoinGroup, Prepare, ReportFailure, Settled};
+use halfmoon_protocol::api::{Action, JobOutcome};
 use halfmoon_protocol::{Position, Verdict, names};
 use halfmoon_store::Source;
-use halfmoon_store::tables::{self, CheckDeadlines, Conflicts, OpenTransactions, Timers};
+use halfmoon_store::tables::{
+    self, CheckDeadlines, Conflicts, GroupMode, Jobs, OpenTransactions, Timers,
+};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use crate::world::*;
+
+const ACTIONS: [Action; 6] = [
+    Action::Replay,
+    Action::Discard,
+    Action::Check,
+    Action::Commit,
+    Action::Rollback,
+    Action::Accept,
+];
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -20,7 +32,7 @@ enum Step {
     Settle(Index, Option<Verdict>, Source),
     Check(Index),
     Fail { position: u64, backoff: Backoff },
-    Replay(Index),
+    Repair(Action, Index),
     Wait(Duration),
     Restart,
 }
@@ -29,13 +41,14 @@ fn step() -> impl Strategy<Value = Step> {
     let verdict = select(&[None, Some(Verdict::Commit), Some(Verdict::Rollback)][..]);
     let source = select(&[Source::Sender, Source::Check, Source::Operator][..]);
     let backoff = select(&[Backoff::Ladder, Backoff::Level(1), Backoff::Never][..]);
+    let action = select(&ACTIONS[..]);
     let wait = select(&[400, 2_000, 7_000, 31_000][..]).prop_map(Duration::from_millis);
     prop_oneof![
         4 => (0..6u8, any::<bool>()).prop_map(|(body, delayed)| Step::Half { body, delayed }),
         6 => (any::<Index>(), verdict, source).prop_map(|(of, says, by)| Step::Settle(of, says, by)),
         3 => any::<Index>().prop_map(Step::Check),
         5 => (0..20u64, backoff).prop_map(|(position, backoff)| Step::Fail { position, backoff }),
-        2 => any::<Index>().prop_map(Step::Replay),
+        6 => (action, any::<Index>()).prop_map(|(action, of)| Step::Repair(action, of)),
         3 => wait.prop_map(Step::Wait),
         1 => Just(Step::Restart),
     ]
@@ -44,6 +57,7 @@ fn step() -> impl Strategy<Value = Step> {
 /// Plays `steps`, and describes every answer and the state at the end.
 fn play(steps: &[Step], one_batch: bool) -> Vec<String> {
     let mut world = World::new();
+    world.apply(JoinGroup { group: GROUP.into(), mode: GroupMode::WithRetries }).unwrap();
     let mut halves = vec![world.send_half("first")];
     let (base, mut answers, mut committed) = (halves[0].position, Vec::new(), BTreeSet::new());
     for step in steps {
@@ -72,11 +86,12 @@ fn play(steps: &[Step], one_batch: bool) -> Vec<String> {
                     world.stage(ReportFailure { group, position, backoff, max_redeliveries })
                 )
             }
-            Step::Replay(of) => {
-                format!(
-                    "{:?}",
-                    world.stage(Replay { group, messages: vec![of.get(&halves).position] })
-                )
+            Step::Repair(action, of) => {
+                let position = of.get(&halves).position;
+                let outcomes = world.stage_job(action, &[position]);
+                let is_commit = action == Action::Commit && outcomes == Ok(vec![JobOutcome::Done]);
+                committed.extend(is_commit.then_some(position));
+                format!("{outcomes:?}")
             }
             Step::Wait(time) => {
                 world.stage_advance(time);
@@ -94,6 +109,7 @@ fn play(steps: &[Step], one_batch: bool) -> Vec<String> {
         }
     }
     world.advance(5 * SECOND);
+    world.assert_counts_are_right();
 
     let mut delivered: Vec<_> =
         world.read(TOPIC).iter().map(|received| received.position).collect();
@@ -111,6 +127,7 @@ fn play(steps: &[Step], one_batch: bool) -> Vec<String> {
         format!("{:?}", world.rows::<OpenTransactions>(tables::all())),
         format!("{:?}", world.rows::<CheckDeadlines>(tables::under(PRODUCERS.into()))),
         format!("{:?}", world.rows::<Conflicts>(tables::all())),
+        format!("{:?}", world.rows::<Jobs>(tables::all())),
         format!("{:?}", world.rows::<Timers>(tables::all())),
     ]);
     answers

@@ -1,8 +1,12 @@
 //! The rules as scenarios, on a real store and a clock that the test moves.
 
+mod closing;
 mod consumers;
 mod dead_letters;
 mod grouping;
+mod jobs;
+mod operator;
+mod repairs;
 mod retries;
 mod timers;
 mod transactions;

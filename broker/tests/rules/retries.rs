@@ -147,7 +147,7 @@ fn a_consumer_can_choose_its_delay_level_and_its_limit() {
 fn a_groups_own_ladder_and_limit_come_before_the_consumers() {
     let mut world = World::new();
     let retry_ladder = vec![SECOND, MINUTE];
-    let config = GroupConfig { max_redeliveries: Some(3), retry_ladder, paused: false };
+    let config = GroupConfig { max_redeliveries: Some(3), retry_ladder, ..Default::default() };
     world.apply(ConfigureGroup { group: GROUP.into(), config }).unwrap();
     let mut position = world.send("order");
     for wait in [SECOND, MINUTE, MINUTE] {

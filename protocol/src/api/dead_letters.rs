@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Content;
+use super::{Content, Reason};
 use crate::{Name, Timestamp};
 
 /// A message that a group gave up on.
@@ -21,8 +21,8 @@ pub struct DeadLetter {
     pub keys: Vec<String>,
     /// How often it was delivered.
     pub deliveries: u32,
-    /// Why it is here: `retries_exhausted`, `given_up` or `mixed_subscriptions`.
-    pub reason: String,
+    /// Why it is here.
+    pub reason: Reason,
     /// Since when it is here.
     pub dead_at: Timestamp,
 }
@@ -55,23 +55,4 @@ pub enum ExportFormat {
     Jsonl,
     /// For spreadsheets. A cell that one would take for a formula or a number starts with `'`.
     Csv,
-}
-
-/// A request to return dead letters to their group. It has either `ids` or `all`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Replay {
-    /// Message ids or offset ids.
-    pub ids: Vec<String>,
-    /// Every dead letter that is open when the request arrives.
-    pub all: bool,
-}
-
-/// What a [`Replay`] did.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Replayed {
-    /// How many dead letters went back to the group.
-    pub replayed: u64,
-    /// The ids whose dead letters had been dealt with before.
-    pub already_closed: Vec<String>,
 }

@@ -32,6 +32,8 @@ pub struct GroupDetail {
     pub group: Group,
     /// How its failed messages are retried.
     pub retries: Retries,
+    /// The group whose consumption of this one's `%DLQ%` topic closes its dead letters.
+    pub dead_letter_reader: Option<Name>,
     /// Who is connected.
     pub members: Vec<Member>,
     /// Its place in each queue.

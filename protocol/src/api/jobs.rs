@@ -47,6 +47,13 @@ pub struct NewJob {
     pub rate: Option<u32>,
 }
 
+impl NewJob {
+    /// A job for all of a `group`'s dead letters, or for all transactions that `action` is for.
+    pub fn for_all(action: Action, group: Option<Name>) -> Self {
+        Self { action, group, ids: Vec::new(), filter: Filter::default(), all: true, rate: None }
+    }
+}
+
 /// A job and how far it has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {

@@ -59,3 +59,8 @@ pub struct Page<Item> {
     /// Where the next page starts, unless this is the last.
     pub next: Option<u64>,
 }
+
+/// The body of a request that has nothing to add to its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}

@@ -7,7 +7,7 @@
 use halfmoon_protocol::{Name, Position, QueueId, QueueOffset, Timestamp, Verdict};
 use serde::{Deserialize, Serialize};
 
-use super::keys::GroupId;
+use super::keys::{GroupId, JobId};
 use super::tables::DeadReason;
 use super::{append_value, take_value};
 use crate::Result;
@@ -54,6 +54,35 @@ pub enum Happening {
     Replayed { group: GroupId, replay: Position },
     /// An operator had the parked transaction checked again.
     ChecksResumed { by: Name },
+    /// The dead letter was closed without a replay.
+    Closed { group: GroupId, how: Closure },
+    /// An operator ended its conflict in favour of the verdict that holds.
+    Accepted,
+    /// The next event is this job's doing.
+    Ordered { job: JobId },
+}
+
+impl Happening {
+    /// The consumer group that this happened in, if it did in one.
+    pub fn group(&self) -> Option<GroupId> {
+        match *self {
+            Self::Retried { group, .. }
+            | Self::Died { group, .. }
+            | Self::Replayed { group, .. }
+            | Self::Closed { group, .. } => Some(group),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Closure {
+    /// By an operator.
+    Discarded,
+    /// A member consumed it when a tool resent it.
+    Resent,
+    /// The group's reader consumed it from the dead-letter topic.
+    Consumed,
 }
 
 /// In what role a verdict was given.

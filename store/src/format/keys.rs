@@ -14,6 +14,10 @@ pub struct TopicId(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(pub u32);
 
+/// A job's number, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
 /// One queue of one topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Queue {
@@ -85,7 +89,7 @@ macro_rules! wrapped_keys {
     )*};
 }
 
-wrapped_keys!(GroupId, Position, QueueId, QueueOffset, Timestamp, TopicId);
+wrapped_keys!(GroupId, JobId, Position, QueueId, QueueOffset, Timestamp, TopicId);
 
 impl Key for () {
     fn write(&self, _: &mut Vec<u8>) {}

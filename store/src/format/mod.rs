@@ -21,6 +21,7 @@ pub mod index;
 pub mod journal;
 pub mod keys;
 pub mod log;
+mod operations;
 pub mod queues;
 pub mod tables;
 

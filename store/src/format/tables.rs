@@ -4,12 +4,14 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use halfmoon_protocol::api::JobOutcome;
 use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Name, Position, QueueId, QueueOffset, Timestamp, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::keys::{Bounded, GroupId, Key, Queue, TopicId};
+use super::keys::{Bounded, GroupId, JobId, Key, Queue, TopicId};
+pub use super::operations::*;
 use super::take_value;
 use crate::Result;
 
@@ -62,10 +64,23 @@ tables! {
     11 Locks: (GroupId, Queue) => Lock;
     /// The finished segments of the look-up index, by first position.
     12 IndexSegments: Position => IndexSegment;
+    /// Those of the open transactions that are parked.
+    13 ParkedTransactions: Position => ();
+    /// By producer group. One with nothing unsettled has no row.
+    14 TransactionCounts: Name => TransactionCount;
+    /// A group with no open dead letter has no row.
+    15 DeadLetterCounts: GroupId => DeadLetterCount;
+    16 Serials: () => LastNumbers;
+    17 Jobs: JobId => Job;
+    18 RunningJobs: JobId => ();
+    /// What each step of a job did to its messages, by the last of their first positions.
+    19 JobResults: (JobId, Position) => Vec<(Position, JobOutcome)>;
+    20 Audit: u64 => AuditEntry;
 }
 
 /// The tables whose keys start with a group's id, and whose rows go when the group does.
-pub(crate) const KEYED_BY_GROUP: [u8; 3] = [Offsets::PREFIX, DeadLetters::PREFIX, Locks::PREFIX];
+pub(crate) const KEYED_BY_GROUP: [u8; 4] =
+    [Offsets::PREFIX, DeadLetters::PREFIX, DeadLetterCounts::PREFIX, Locks::PREFIX];
 
 /// Every key of a table.
 pub fn all<K: Bounded>() -> RangeInclusive<K> {
@@ -177,6 +192,8 @@ pub struct GroupConfig {
     pub retry_ladder: Vec<Duration>,
     /// Refuses the group's pulls.
     pub paused: bool,
+    /// The group whose progress in this one's dead-letter topic closes its dead letters.
+    pub dead_letter_reader: Option<Name>,
 }
 
 /// Enough of a half to check and settle it without reading its record.

@@ -185,8 +185,10 @@ impl Story {
     async fn replay(&self, letter: api::DeadLetter) -> Result<()> {
         let command = format!("halfmoon dlq replay {GROUP} --all");
         self.line(Operator, format!("fixes the printer: {}", command.strong()))?;
-        let done = self.admin.replay(GROUP, &api::Replay { all: true, ids: Vec::new() }).await?;
-        let (letters, keys) = (count(done.replayed, "dead letter"), letter.keys.join(" "));
+        let replay = api::NewJob::for_all(api::Action::Replay, Some(GROUP.into()));
+        let job = self.admin.start_job(&replay).await?;
+        let job = crate::job::watch(&self.admin, job, |_| {}).await?;
+        let (letters, keys) = (count(job.done, "dead letter"), letter.keys.join(" "));
         self.line(Broker, format!("returns {letters} ({keys}) to the warehouse alone"))
     }
 
@@ -241,7 +243,7 @@ fn order_in(message: &Received) -> String {
 
 async fn first_dead_letter(admin: &Admin) -> Result<api::DeadLetter> {
     loop {
-        let page = admin.dead_letters(GROUP, api::PageRequest::default()).await?;
+        let page = admin.dead_letters(GROUP, &Default::default(), Default::default()).await?;
         match page.items.into_iter().next() {
             Some(letter) => return Ok(letter),
             None => sleep(RETRY_DELAY).await,

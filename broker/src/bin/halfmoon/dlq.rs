@@ -1,15 +1,22 @@
-//! `halfmoon dlq`: list and replay. A list is fetched and printed a page at a time, however long.
+//! `halfmoon dlq`: list, show, export, replay and discard.
 
-use anyhow::Result;
-use halfmoon_client::admin::Admin;
-use halfmoon_protocol::{Name, api};
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow, ensure};
+use halfmoon_client::admin::Export;
+use halfmoon_protocol::Name;
+use halfmoon_protocol::api::{self, Action, EventKind, ExportFormat};
+
+use crate::msg::Find;
+use crate::pages::{self, Listed};
 use crate::remote::{Api, group_name};
-use crate::terminal::Column::{Elastic, Number, Text};
-use crate::terminal::{self, Paint, Plain, Table, confirm, count, remark, say, write_bytes};
+use crate::repair::{Filter, Repair};
+use crate::terminal::Column::{self, Elastic, Number, Text};
+use crate::terminal::{Paint, Plain, Table, count, remark, variant, words, write_bytes};
 use crate::{examples, times};
 
-/// List and replay the messages that a group gave up on
+/// List, export, replay and discard the messages that a group gave up on
 #[derive(clap::Args)]
 pub struct Dlq {
     #[command(subcommand)]
@@ -23,139 +30,164 @@ enum Verb {
     /// List a group's open dead letters, oldest first
     #[command(after_help = examples(&[
         ("halfmoon dlq list shipping", "what shipping gave up on"),
+        ("halfmoon dlq list shipping --tag paid --since 2h", "some of that"),
         ("halfmoon dlq list shipping --json | jq -r '.[].keys[]'", "their business keys"),
-        ("halfmoon consume %DLQ%shipping --since start", "their bodies"),
     ]))]
     List {
         /// The group's name
         #[arg(value_parser = group_name)]
         group: Name,
         /// Stop after this many [default: all]
-        #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+        #[arg(short = 'n', long, value_name = "N", value_parser = pages::limit_parser())]
         limit: Option<u64>,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Show a dead letter with its body and all that has happened to it
+    #[command(after_help = examples(&[("halfmoon dlq show shipping --key order-17", "one order")]))]
+    Show {
+        /// The group's name
+        #[arg(value_parser = group_name)]
+        group: Name,
+        #[command(flatten)]
+        find: Find,
+    },
+    /// Write open dead letters to a file, with their properties and bodies
+    #[command(after_help = examples(&[
+        ("halfmoon dlq export shipping --output dead.csv", "for a spreadsheet"),
+        ("halfmoon dlq export shipping --tag paid | jq .body", "for a script"),
+    ]))]
+    Export {
+        /// The group's name
+        #[arg(value_parser = group_name)]
+        group: Name,
+        /// The file to write or replace [default: standard output]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// jsonl or csv [default: csv if FILE ends so, else jsonl]
+        #[arg(long, value_parser = variant::<ExportFormat>)]
+        format: Option<ExportFormat>,
+        #[command(flatten)]
+        filter: Filter,
     },
     /// Return dead letters to their group, and to no other, with a fresh budget of retries
     #[command(after_help = examples(&[
         ("halfmoon dlq replay shipping 7F00000100002A9F0000000000000011", "one message"),
-        ("halfmoon dlq replay shipping --all --yes", "all of them, without a question"),
+        ("halfmoon dlq replay shipping --sql \"region = 'eu'\" --dry-run", "what a filter takes"),
+        ("halfmoon dlq replay shipping --all --rate 100 --yes", "all, gently, without a question"),
     ]))]
-    Replay {
-        /// The group's name
-        #[arg(value_parser = group_name)]
-        group: Name,
-        /// Message ids or offset ids
-        #[arg(value_name = "ID", required_unless_present = "all", conflicts_with = "all")]
-        ids: Vec<String>,
-        /// Every open dead letter
-        #[arg(long)]
-        all: bool,
-        /// Do not ask first
-        #[arg(short, long)]
-        yes: bool,
-    },
+    Replay(Chosen),
+    /// Close dead letters without delivering them
+    #[command(after_help = examples(&[
+        ("halfmoon dlq discard shipping --tag test --why \"test orders\"", "those with a tag"),
+    ]))]
+    Discard(Chosen),
+}
+
+#[derive(clap::Args)]
+struct Chosen {
+    /// The group's name
+    #[arg(value_parser = group_name)]
+    group: Name,
+    #[command(flatten)]
+    repair: Repair,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 impl Dlq {
     pub async fn run(self) -> Result<()> {
         let Self { verb, api } = self;
-        let admin = api.admin()?;
-        match verb {
-            Verb::List { group, limit } => {
-                let pages = Pages { admin, group, from: Some(0), left: limit.unwrap_or(u64::MAX) };
-                if api.json { list_json(pages).await } else { list(pages).await }
+        let (action, Chosen { group, repair, filter }) = match verb {
+            Verb::List { group, limit, filter } => {
+                return list(&api, &group, limit, filter.into()).await;
             }
-            Verb::Replay { group, ids, all, yes } => {
-                let open = admin.group(&group).await?.group.dead_letters;
-                let letters = count(if all { open } else { ids.len() as u64 }, "dead letter");
-                confirm(&format!("Deliver {letters} to {group} again?"), yes || open == 0)?;
-                let done = match all && open == 0 {
-                    true => api::Replayed::default(),
-                    false => admin.replay(&group, &api::Replay { ids, all }).await?,
+            Verb::Show { group, find } => {
+                let died_there = |event: &api::Event| {
+                    event.kind == EventKind::Died && event.group.as_ref() == Some(&group)
                 };
-                api.print(&done, |done| replayed(&group, done))
+                let noun = format!("dead letter of {group}");
+                return find.print(&api, &noun, |trace| trace.events.iter().any(died_there)).await;
             }
-        }
+            Verb::Export { group, output, format, filter } => {
+                return export(&api, &group, output.as_deref(), format, filter.into()).await;
+            }
+            Verb::Replay(chosen) => (Action::Replay, chosen),
+            Verb::Discard(chosen) => (Action::Discard, chosen),
+        };
+        repair.run(&api, action, Some(group), filter.into()).await
     }
 }
 
-/// A walk through a group's open dead letters.
-struct Pages {
-    admin: Admin,
-    group: Name,
-    from: Option<u64>,
-    left: u64,
-}
-
-impl Pages {
-    async fn next(&mut self) -> Result<Option<api::Page<api::DeadLetter>>> {
-        if self.from.is_none() || self.left == 0 {
-            return Ok(None);
-        }
-        let limit = Some(self.left.min(api::PAGE_ITEMS as u64) as usize);
-        let request = api::PageRequest { from: self.from, limit };
-        let page = self.admin.dead_letters(&self.group, request).await?;
-        self.from = page.next;
-        self.left = self.left.saturating_sub(page.items.len() as u64);
-        Ok(Some(page))
+async fn list(api: &Api, group: &str, limit: Option<u64>, filter: api::Filter) -> Result<()> {
+    let admin = api.admin()?;
+    let fetch = async |page| admin.dead_letters(group, &filter, page).await;
+    let shown = pages::print(api, limit, fetch).await?.count;
+    if api.json {
+        return Ok(());
     }
-}
-
-async fn list_json(mut pages: Pages) -> Result<()> {
-    let mut started = false;
-    while let Some(page) = pages.next().await? {
-        let mut text = String::new();
-        for letter in &page.items {
-            text += if started { ",\n" } else { "[" };
-            text += &terminal::json(letter)?;
-            started = true;
-        }
-        write_bytes(text.as_bytes())?;
-    }
-    write_bytes(if started { b"]\n" } else { b"[]\n" })
-}
-
-async fn list(mut pages: Pages) -> Result<()> {
-    let mut shown = 0;
-    while let Some(page) = pages.next().await? {
-        let mut table = Table::new(&[
-            Text("ID"),
-            Text("TOPIC"),
-            Elastic("TAG"),
-            Elastic("KEYS"),
-            Number("DELIVERIES"),
-            Text("DIED"),
-            Elastic("REASON"),
-        ]);
-        for letter in &page.items {
-            let api::DeadLetter { id, topic, deliveries, reason, .. } = letter;
-            let (tag, keys) = (letter.tag.as_deref().unwrap_or_default(), letter.keys.join(","));
-            let (died, reason) = (times::ago(letter.dead_at), reason.replace('_', " "));
-            table.row(&[id, topic, &tag, &keys, deliveries, &died, &reason]);
-        }
-        if shown == 0 { table.print() } else { table.print_below() }?;
-        shown += page.items.len() as u64;
-    }
-    let group = &pages.group;
-    let total = match pages.from {
-        Some(_) => pages.admin.group(group).await?.group.dead_letters,
-        None => shown,
-    };
-    let letters = count(total.max(shown), "open dead letter");
-    let hint = format!("To deliver them again: halfmoon dlq replay {group} --all");
+    let total = admin.group(group).await?.group.dead_letters.max(shown);
+    let letters = count(total, "open dead letter");
+    let which = if filter == api::Filter::default() { "--all" } else { "with the same filter" };
+    let hint = format!("To deliver them again: halfmoon dlq replay {group} {which}");
     remark(match shown {
-        0 => format!("Group {group} has no open dead letters."),
+        _ if total == 0 => format!("Group {group} has no open dead letters."),
+        0 => format!("Group {group} has {letters}, and none matches."),
         _ if shown < total => format!("\n{shown} of {letters}. {hint}").faint(),
         _ => format!("\n{letters}. {hint}").faint(),
     });
     Ok(())
 }
 
-fn replayed(group: &str, done: &api::Replayed) -> Result<()> {
-    for id in &done.already_closed {
-        say(format!("{} was replayed before.", Plain(id)))?;
+impl Listed for api::DeadLetter {
+    const COLUMNS: &[Column] = &[
+        Text("ID"),
+        Text("TOPIC"),
+        Elastic("TAG"),
+        Elastic("KEYS"),
+        Number("DELIVERIES"),
+        Text("DIED"),
+        Elastic("REASON"),
+    ];
+
+    fn add_to(&self, table: &mut Table) {
+        let Self { id, topic, deliveries, reason, .. } = self;
+        let (tag, keys) = (self.tag.as_deref().unwrap_or_default(), self.keys.join(","));
+        table.row(&[id, topic, &tag, &keys, deliveries, &times::ago(self.dead_at), &words(reason)]);
     }
-    say(match done.replayed {
-        0 => format!("Nothing is left to replay to {}.", group.strong()),
-        replayed => format!("Replayed {} to {}.", count(replayed, "dead letter"), group.strong()),
-    })
+}
+
+async fn export(
+    api: &Api,
+    group: &str,
+    output: Option<&Path>,
+    format: Option<ExportFormat>,
+    filter: api::Filter,
+) -> Result<()> {
+    ensure!(
+        output.is_some() || !io::stdout().is_terminal(),
+        "an export holds bodies as they are, which a terminal would obey; pass --output, or a pipe"
+    );
+    let by_name = output.and_then(|path| variant(path.extension()?.to_str()?).ok());
+    let format = format.or(by_name).unwrap_or_default();
+    let export = api.admin()?.export(group, &filter, format).await?;
+    let Some(path) = output else { return copy(export, write_bytes).await };
+
+    // The file appears only once it is whole, so that nobody discards on the strength of half of it.
+    let name = path.display().to_string();
+    let failed = |error| anyhow!("cannot write {name}: {error}; choose another --output");
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let mut file = tempfile::NamedTempFile::new_in(folder).map_err(failed)?;
+    copy(export, |piece| file.write_all(piece).map_err(failed)).await?;
+    file.as_file().sync_all().map_err(failed)?;
+    file.persist(path).map_err(|error| failed(error.error))?;
+    remark(format!("Wrote {}.", Plain(&name)));
+    Ok(())
+}
+
+async fn copy(mut export: Export, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    while let Some(piece) = export.next_piece().await? {
+        write(&piece)?;
+    }
+    Ok(())
 }

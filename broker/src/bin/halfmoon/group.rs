@@ -7,7 +7,7 @@ use halfmoon_client::admin::Admin;
 use halfmoon_protocol::{Name, Timestamp, api};
 use serde_json::json;
 
-use crate::remote::{Api, Deleting, group_name, topic_name};
+use crate::remote::{Api, Deleting, Why, group_name, topic_name};
 use crate::terminal::Column::{Elastic, Number, Text};
 use crate::terminal::{Paint, Table, confirm, count, remark, say, say_facts};
 use crate::{examples, times};
@@ -48,13 +48,14 @@ enum Verb {
         #[command(flatten)]
         retries: Retries,
     },
-    /// Change how often and how soon a group's failed messages are retried
+    /// Change how a group's failed messages are retried, and who closes its dead letters
     #[command(after_help = examples(&[
         ("halfmoon group set shipping --max-retries 5 --retry-delays \"1s 10s 1m\"", "retry sooner"),
         ("halfmoon group set shipping --default-retries", "undo that"),
+        ("halfmoon group set shipping --dlq-reader refunds", "refunds consumes %DLQ%shipping"),
     ]))]
     #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)
-        .args(["max_retries", "retry_delays", "default_retries"])))]
+        .args(["max_retries", "retry_delays", "default_retries", "dlq_reader", "no_dlq_reader"])))]
     Set {
         /// The group's name
         #[arg(value_parser = group_name)]
@@ -64,6 +65,12 @@ enum Verb {
         /// Forget the group's own limit and delays
         #[arg(long)]
         default_retries: bool,
+        /// Close the group's dead letters as this group consumes them from its %DLQ% topic
+        #[arg(long, value_name = "GROUP", value_parser = group_name)]
+        dlq_reader: Option<Name>,
+        /// Leave dead letters open, whoever reads them
+        #[arg(long, conflicts_with = "dlq_reader")]
+        no_dlq_reader: bool,
     },
     /// Move a group to a time, to consume messages again or to skip them
     #[command(after_help = examples(&[
@@ -86,6 +93,8 @@ enum Verb {
         /// Do not ask first
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        why: Why,
     },
     /// Delete a group with its offsets, retries and dead letters
     #[command(after_help = examples(&[
@@ -141,15 +150,25 @@ impl Group {
                 let created = admin.create_group(&api::NewGroup { name: group, retries }).await?;
                 api.print(&created, |it| say(format!("Group {} is ready.", it.group.name.strong())))
             }
-            Verb::Set { group, retries, default_retries } => {
-                let current = admin.group(&group).await?.retries;
-                let base = if default_retries { api::Retries::default() } else { current };
-                api.print(&admin.set_retries(&group, &retries.over(base)).await?, summary)
+            Verb::Set { group, retries, default_retries, dlq_reader: reader, no_dlq_reader } => {
+                let mut detail = admin.group(&group).await?;
+                let base =
+                    if default_retries { Default::default() } else { detail.retries.clone() };
+                let retries = retries.over(base);
+                if retries != detail.retries {
+                    detail = admin.set_retries(&group, &retries).await?;
+                }
+                if reader.is_some() || no_dlq_reader {
+                    detail = admin.set_dead_letter_reader(&group, reader).await?;
+                }
+                api.print(&detail, summary)
             }
-            Verb::Reset { group, to, topic, dry_run, yes } => {
+            Verb::Reset { group, to, topic, dry_run, yes, why } => {
+                let admin = why.given_to(&admin);
                 reset(&api, &admin, &group, api::Reset { to, topic, dry_run }, yes).await
             }
             Verb::Delete { group, deleting } => {
+                let admin = deleting.why.given_to(&admin);
                 let question = format!("Delete group {group} with its offsets and dead letters?");
                 deleting
                     .ask_and_delete(&question, async |how| admin.delete_group(&group, how).await)
@@ -176,7 +195,9 @@ fn list(groups: &[api::Group]) -> Result<()> {
     table.print()
 }
 
-fn summary(api::GroupDetail { group, retries, .. }: &api::GroupDetail) -> Result<()> {
+fn summary(detail: &api::GroupDetail) -> Result<()> {
+    let api::GroupDetail { group, retries, dead_letter_reader: reader, .. } = detail;
+    let closing = reader.as_ref().map(|reader| format!(", closed as {reader} consumes them"));
     let limit = retries.max_retries.map(|limit| limit.to_string());
     let delays = retries.retry_delays_ms.as_ref().map(|delays| {
         times::ladder(&delays.iter().copied().map(Duration::from_millis).collect::<Vec<_>>())
@@ -185,7 +206,7 @@ fn summary(api::GroupDetail { group, retries, .. }: &api::GroupDetail) -> Result
         ("Group", &group.name),
         ("Online", &count(group.online as u64, "member")),
         ("Lag", &count(group.lag, "message")),
-        ("Dead letters", &group.dead_letters),
+        ("Dead letters", &format!("{}{}", group.dead_letters, closing.unwrap_or_default())),
         ("Max retries", &limit.as_deref().unwrap_or("as the consumer asks, 16 by default")),
         ("Retry delays", &delays.as_deref().unwrap_or("the broker's delay levels, from the third")),
     ])

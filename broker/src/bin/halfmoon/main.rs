@@ -3,19 +3,25 @@
 //! Each command lives in the module of its name. Results go to standard output and everything else
 //! to standard error, so that a pipe carries nothing but results.
 
+mod audit;
 mod bench;
 mod config;
 mod consume;
 mod demo;
 mod dlq;
 mod group;
+mod job;
 mod migrate;
+mod msg;
+mod pages;
 mod remote;
+mod repair;
 mod send;
 mod serve;
 mod terminal;
 mod times;
 mod topic;
+mod txn;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -53,7 +59,11 @@ enum Command {
     Consume(consume::Consume),
     Topic(topic::Topic),
     Group(group::Group),
+    Msg(msg::Msg),
+    Txn(txn::Txn),
     Dlq(dlq::Dlq),
+    Job(job::Job),
+    Audit(audit::Audit),
     Bench(bench::Bench),
     #[command(subcommand)]
     Migrate(migrate::Migrate),
@@ -81,7 +91,11 @@ impl Command {
             Self::Consume(consume) => consume.run().await,
             Self::Topic(topic) => topic.run().await,
             Self::Group(group) => group.run().await,
+            Self::Msg(msg) => msg.run().await,
+            Self::Txn(txn) => txn.run().await,
             Self::Dlq(dlq) => dlq.run().await,
+            Self::Job(job) => job.run().await,
+            Self::Audit(audit) => audit.run().await,
             Self::Bench(bench) => bench.run().await,
             Self::Migrate(migrate) => migrate.run().await,
             Self::Config(command) => command.run(),

@@ -26,7 +26,8 @@ pub struct Api {
 
 impl Api {
     pub fn admin(&self) -> Result<Admin, AdminError> {
-        Admin::new(&self.api)
+        let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
+        Ok(Admin::new(&self.api)?.acting_as(&user.unwrap_or_default()))
     }
 
     /// Prints `result` as JSON if that was asked for, and otherwise `for_people`.
@@ -39,6 +40,20 @@ impl Api {
     }
 }
 
+/// What every command takes whose act is audited.
+#[derive(clap::Args)]
+pub struct Why {
+    /// The reason, for the audit record
+    #[arg(long, value_name = "TEXT")]
+    why: Option<String>,
+}
+
+impl Why {
+    pub fn given_to(&self, admin: &Admin) -> Admin {
+        admin.because(self.why.as_deref().unwrap_or_default())
+    }
+}
+
 /// What every command that deletes takes.
 #[derive(clap::Args)]
 pub struct Deleting {
@@ -48,6 +63,8 @@ pub struct Deleting {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
+    #[command(flatten)]
+    pub why: Why,
 }
 
 impl Deleting {

@@ -10,6 +10,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Result, anyhow, bail};
 use comfy_table::{Attribute, Cell, CellAlignment, ColumnConstraint, ContentArrangement, Row};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 /// Nobody reads standard output any more.
 #[derive(Debug, thiserror::Error)]
@@ -112,6 +113,16 @@ impl<T: Display + ?Sized> Paint for T {}
 /// "1 queue" or "2 queues".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The name of an enum's variant in the API, with spaces.
+pub fn words(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().replace('_', " ")
+}
+
+/// Parses what [`words`] prints, or the name itself in any case.
+pub fn variant<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_value(text.trim().to_lowercase().replace([' ', '-'], "_").into())
 }
 
 /// Returns only if the user agrees to `question`, now or beforehand with `--yes`.

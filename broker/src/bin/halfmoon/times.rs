@@ -70,8 +70,17 @@ pub fn ladder(ladder: &[Duration]) -> String {
 
 /// Spells an instant in the local time zone, to the second.
 pub fn instant(at: Timestamp) -> String {
+    local(at, "%Y-%m-%d %H:%M:%S")
+}
+
+/// The same, to the millisecond.
+pub fn precise_instant(at: Timestamp) -> String {
+    local(at, "%Y-%m-%d %H:%M:%S%.3f")
+}
+
+fn local(at: Timestamp, format: &str) -> String {
     let at = jiff::Timestamp::try_from(SystemTime::from(at)).unwrap_or(jiff::Timestamp::MAX);
-    at.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    at.to_zoned(TimeZone::system()).strftime(format).to_string()
 }
 
 /// Says roughly how long ago an instant was.

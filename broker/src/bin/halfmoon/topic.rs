@@ -82,6 +82,7 @@ impl Topic {
                 })
             }
             Verb::Delete { topic, deleting } => {
+                let admin = deleting.why.given_to(&admin);
                 let messages = count(admin.topic(&topic).await?.topic.messages, "message");
                 let question = format!("Delete topic {topic} and its {messages}?");
                 deleting

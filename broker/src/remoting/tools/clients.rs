@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use halfmoon_protocol::api::Act;
 use halfmoon_protocol::filter::Filter;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{GroupName, ViewMessage};
@@ -16,6 +17,7 @@ use halfmoon_protocol::remoting::{Frame, bodies};
 use super::{json, position_of};
 use crate::clients::{Peer, Subscription};
 use crate::remoting::{Rejection, Reply, Session};
+use crate::rules::ConfirmResend;
 
 const CONSUMER_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -86,6 +88,7 @@ impl Session {
         self.relay(&header.group, &header.client, request).await
     }
 
+    /// The dashboard's resend. If the consumer succeeds, the message's dead letter is closed.
     pub async fn consume_directly(
         self: Arc<Self>,
         mut header: ConsumeDirectly,
@@ -95,7 +98,12 @@ impl Session {
         header.broker = Some(self.broker.settings.broker_name.clone());
         let request = Frame::request(request::CONSUME_DIRECTLY, &header).with_body(record);
         let answer = self.relay(&header.group, &header.client, request).await?;
-        self.audit(format_args!("had {} consume the record at {position}", header.group));
+        let result = serde_json::from_slice(&answer.body).unwrap_or(serde_json::Value::Null);
+        if answer.code == response::SUCCESS && result["consumeResult"] == "CR_SUCCESS" {
+            let detail = format!("{} was consumed by {}", header.offset_id.trim(), header.client);
+            let confirm = ConfirmResend { group: header.group.clone(), position };
+            self.admin().audited(self.actor(), Act::Resend, &header.group, detail, confirm).await?;
+        }
         Ok(answer)
     }
 

@@ -38,13 +38,12 @@ impl Session {
         let (group, paused) = (settings.group_name, !settings.consume_enable);
         let known = self.broker.store.group(&group).map(|group| group.config.clone());
         let rest = GroupConfig { paused, ..known.unwrap_or_default() };
-        self.admin().configure(group.clone(), retries, rest).await?;
-        self.audit(format_args!("set the retries of {group}, with consumeEnable={}", !paused));
+        self.admin().configure(group, retries, rest, self.actor()).await?;
         Ok(Frame::success(&()))
     }
 
     pub async fn delete_group(self: Arc<Self>, request: WhichGroup) -> Result<Frame, Rejection> {
-        let outcome = self.admin().delete_group(&request.group, api::Deletion::default()).await;
-        self.deleted(&request.group, outcome)
+        let how = api::Deletion::default();
+        Self::deleted(self.admin().delete_group(&request.group, how, self.actor()).await)
     }
 }

@@ -12,11 +12,13 @@ mod progress;
 mod settings;
 mod topics;
 
+use halfmoon_protocol::api::Via;
 use halfmoon_protocol::remoting::Frame;
 use halfmoon_protocol::remoting::bodies::BrokerQueue;
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::tools::DataVersion;
 use halfmoon_protocol::{Name, OffsetId, Position, QueueId};
+use halfmoon_store::tables::Actor;
 use serde::Serialize;
 use tracing::info;
 
@@ -47,17 +49,22 @@ impl Session {
         DataVersion { timestamp: self.broker.traffic.started_at, counter }
     }
 
-    /// Logs a change with the address that asked for it.
+    /// The tool, for the audit record.
+    fn actor(&self) -> Actor {
+        let address = self.peer.address.to_string();
+        Actor { who: self.peer.name(), address, via: Via::Rocketmq, why: None }
+    }
+
+    /// Logs a change that lasts only until the next start, with the address that asked for it.
     fn audit(&self, change: std::fmt::Arguments<'_>) {
         info!(client = %self.peer.address, "a tool {change}");
     }
 
     /// The response to a deletion. Tools delete on every broker, so what is not here counts as done,
     /// and they cannot force one.
-    fn deleted(&self, name: &Name, outcome: Result<(), AdminError>) -> Result<Frame, Rejection> {
+    fn deleted(outcome: Result<(), AdminError>) -> Result<Frame, Rejection> {
         match outcome {
-            Ok(()) => self.audit(format_args!("deleted {name}")),
-            Err(AdminError::NotFound { .. }) => {}
+            Ok(()) | Err(AdminError::NotFound { .. }) => {}
             Err(AdminError::StillOwed { kind, name, owed }) => {
                 let why = format!(
                     "{kind} {name} still has {owed}; \

@@ -3,18 +3,19 @@
 
 use std::sync::Arc;
 
+use halfmoon_protocol::api::Act;
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::headers::{Queried, QueryByKey};
 use halfmoon_protocol::remoting::record::Record;
 use halfmoon_protocol::remoting::tools::{DESTINATION, PARKED_TOPIC, headers};
 use halfmoon_protocol::remoting::{Frame, SysFlag};
 use halfmoon_protocol::{Position, Timestamp};
-use halfmoon_store::tables::{NextStep, OpenTransactions};
+use halfmoon_store::tables::{Deed, NextStep, OpenTransactions};
 
 use super::position_of;
 use crate::reads::{self, KeyQuery};
 use crate::remoting::{Rejection, Reply, Session};
-use crate::rules::ResumeChecks;
+use crate::rules::{Audited, ResumeChecks};
 use crate::writer::now;
 
 const MOST_MATCHES: i32 = 64;
@@ -57,10 +58,10 @@ impl Session {
         self: &Arc<Self>,
         request: &headers::ResumeChecks,
     ) -> Result<Reply, Rejection> {
-        let (position, session) = (position_of(&request.offset_id)?, self.clone());
-        Ok(Reply::written(ResumeChecks { position, by: self.peer.name() }, move |()| {
-            session.audit(format_args!("resumed the checks of the transaction at {position}"));
-            Ok(Frame::success(&()))
-        }))
+        let (position, actor) = (position_of(&request.offset_id)?, self.actor());
+        let resume = ResumeChecks { position, by: actor.who.clone() };
+        let (subject, detail) = ("transactions".into(), request.offset_id.trim().into());
+        let deed = Deed { actor, act: Act::Check, subject, detail };
+        Ok(Reply::written(Audited::new(deed, resume), |()| Ok(Frame::success(&()))))
     }
 }

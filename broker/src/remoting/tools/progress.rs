@@ -76,7 +76,7 @@ impl Session {
         let ResetOffsets { group, topic, timestamp, may_skip, queue, offset } = reset;
         let to = timestamp.try_into().map_or(Timestamp::MAX, Timestamp);
         let plan = api::Reset { to, topic: Some(topic.clone()), dry_run: true };
-        let mut moves = self.admin().reset(&group, plan).await?;
+        let mut moves = self.admin().reset(&group, plan, self.actor()).await?;
         match queue.filter(|&id| id >= 0).map(|id| QueueId(id.try_into().unwrap_or(u16::MAX))) {
             Some(id) => {
                 moves.retain(|step| step.queue == id);
@@ -86,9 +86,7 @@ impl Session {
             None if may_skip => {}
             None => moves.iter_mut().for_each(|step| step.to = step.to.min(step.from)),
         }
-        let offsets = moves.iter().filter_map(|it| Some((self.queue(&topic, it.queue)?, it.to)));
-        self.broker.reset_offsets(group.clone(), offsets.collect()).await?;
-        self.audit(format_args!("reset the offsets of {group} in {topic}"));
+        self.admin().make_moves(group, &moves, self.actor()).await?;
         let table = moves.iter().map(|step| (self.broker_queue(&topic, step.queue), step.to));
         Ok(Frame::success(&()).with_body(offset_table_json(&table.collect())))
     }

@@ -103,16 +103,13 @@ impl Session {
             writable: permissions & permission::WRITE != 0,
             message_type: message_type(known, &attributes.unwrap_or_default())?,
         };
-        self.admin().put_topic(topic.clone(), config).await?;
-        self.audit(format_args!(
-            "set {topic} to {read_queues} read and {write_queues} write queues, perm {permissions}"
-        ));
+        self.admin().put_topic(topic, config, self.actor()).await?;
         Ok(Frame::success(&()))
     }
 
     pub async fn delete_topic(self: Arc<Self>, request: TopicName) -> Result<Frame, Rejection> {
-        let outcome = self.admin().delete_topic(&request.topic, api::Deletion::default()).await;
-        self.deleted(&request.topic, outcome)
+        let how = api::Deletion::default();
+        Self::deleted(self.admin().delete_topic(&request.topic, how, self.actor()).await)
     }
 
     /// A route goes with its topic, so there is nothing left to do.

@@ -1,0 +1,159 @@
+//! Where a message is, and how it got there, from the broker's own records.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use halfmoon_protocol::api::{self, Fate};
+use halfmoon_protocol::{Message, Name, Position, QueueId, QueueOffset, names};
+use halfmoon_store::tables::{Group, Offsets};
+use halfmoon_store::{Closure, Event, GroupId, Happening, Store, TopicId};
+
+use super::{Admin, AdminError, Result, content, progress, search, timeline};
+use crate::reads::Delivery;
+
+const MOST_TRACES: usize = 20;
+const BODY_BYTES: usize = 64 << 10;
+
+/// The groups that read each topic, with their place in every queue.
+type Readers = BTreeMap<TopicId, Vec<(Name, Vec<api::Progress>)>>;
+
+impl Admin {
+    /// The lives of the newest messages that have an id or a key.
+    pub async fn trace(&self, api::Search { find, topic }: api::Search) -> Result<api::Traces> {
+        if find.trim().is_empty() {
+            return Err(AdminError::Invalid("there is nothing to find; give an id or a key"));
+        }
+        self.broker.write_offsets().await?;
+        self.read(move |admin, store| {
+            let (mut messages, mut readers) = (Vec::new(), Readers::new());
+            let is_in_topic = |found: &Delivery, _| {
+                let message = found.message();
+                let topics = [&message.topic, message.original_topic()];
+                Ok(topic.as_ref().is_none_or(|topic| topics.contains(&topic.trim())))
+            };
+            let more = search::find(store, &find, MOST_TRACES, is_in_topic, |original| {
+                messages.push(admin.trace_one(store, &original, &mut readers)?);
+                Ok(())
+            })?;
+            messages.reverse();
+            Ok(api::Traces { messages, more })
+        })
+        .await
+    }
+
+    fn trace_one(
+        &self,
+        store: &Store,
+        original: &Delivery,
+        readers: &mut Readers,
+    ) -> halfmoon_store::Result<api::Trace> {
+        let (message, history) = (original.message(), store.history(original.position)?);
+        let (id, offset_id) = self.ids(original.position, message);
+        let half = original.original.half.as_ref();
+        let transaction = half.map(|_| self.describe_transaction(store, original, &history));
+        let mut fates = self.first_deliveries(store, original, &history, readers)?;
+        fates.extend(after_failures(store, &history)?);
+        let groups =
+            fates.into_iter().map(|(group, (fate, text))| api::GroupFate { group, fate, text });
+        Ok(api::Trace {
+            id,
+            offset_id,
+            topic: message.original_topic().into(),
+            tag: message.tag().map(Into::into),
+            keys: message.keys().map(Into::into).collect(),
+            content: content::of(message, BODY_BYTES),
+            transaction: transaction.transpose()?,
+            events: timeline::of(store, original, &history)?,
+            groups: groups.collect(),
+        })
+    }
+
+    /// How the message stands with each group that reads its topic, going by offsets alone.
+    fn first_deliveries(
+        &self,
+        store: &Store,
+        original: &Delivery,
+        history: &[Event],
+        readers: &mut Readers,
+    ) -> halfmoon_store::Result<BTreeMap<Name, (Fate, String)>> {
+        let topic = store.catalog().topics.numbered(original.queue.topic).cloned();
+        let (Some(topic), Some((queue, offset))) = (topic, placement(history)) else {
+            return Ok(BTreeMap::new());
+        };
+        let readers = match readers.entry(topic.id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(progress::of_readers(store, &topic)?),
+        };
+        let fates = readers.iter().filter_map(|(group, places)| {
+            let next = places.iter().find(|place| place.queue == queue)?.offset;
+            let fate = match offset.0.checked_sub(next.0) {
+                _ if self.filters_out(group, original.message()) => {
+                    (Fate::FilteredOut, "its members' filters do not want it".into())
+                }
+                None => (Fate::Consumed, "has got past it, and reported no failure".into()),
+                Some(0) => (Fate::Waiting, "has it next in its queue".into()),
+                Some(ahead) => (Fate::Waiting, format!("has {ahead} to consume before it")),
+            };
+            Some((group.clone(), fate))
+        });
+        Ok(fates.collect())
+    }
+
+    /// Whether members of `group` subscribe to the message's topic, and none to the message.
+    fn filters_out(&self, group: &str, message: &Message) -> bool {
+        let members = self.broker.clients.consumers(group);
+        let wants = members.iter().filter_map(|member| {
+            let profile = member.profile();
+            let filter = profile.subscription(group, &message.topic)?.filter.as_ref().ok()?;
+            Some(filter.matches(&message.properties))
+        });
+        wants.max() == Some(false)
+    }
+}
+
+fn placement(history: &[Event]) -> Option<(QueueId, QueueOffset)> {
+    history.iter().find_map(|event| match event.what {
+        Happening::Published { queue, offset } => Some((queue, offset)),
+        _ => None,
+    })
+}
+
+/// How the message stands with each group that has failed on it.
+fn after_failures(
+    store: &Store,
+    history: &[Event],
+) -> halfmoon_store::Result<Vec<(Name, (Fate, String))>> {
+    let latest = history.iter().filter_map(|event| Some((event.what.group()?, &event.what)));
+    let mut fates = Vec::new();
+    for (id, latest) in latest.collect::<BTreeMap<GroupId, _>>() {
+        let Some(group) = store.catalog().groups.numbered(id).cloned() else { continue };
+        let (fate, text) = match *latest {
+            Happening::Retried { retry: at, .. } | Happening::Replayed { replay: at, .. } => {
+                redelivery(store, &group, at)?
+            }
+            Happening::Closed { how: Closure::Discarded, .. } => {
+                (Fate::Discarded, "will not get it again")
+            }
+            Happening::Closed { .. } => (Fate::Consumed, "has dealt with its dead letter"),
+            _ => (Fate::Dead, "has it as an open dead letter"),
+        };
+        fates.push((group.name.clone(), (fate, text.into())));
+    }
+    Ok(fates)
+}
+
+fn redelivery(
+    store: &Store,
+    group: &Group,
+    position: Position,
+) -> halfmoon_store::Result<(Fate, &'static str)> {
+    let Some((queue, offset)) = placement(&store.history(position)?) else {
+        return Ok((Fate::Retrying, "gets it again once its delay is over"));
+    };
+    let queue = store.topic(&names::retry_topic(&group.name)).and_then(|topic| topic.queue(queue));
+    let next = queue.map_or(Ok(None), |queue| store.get::<Offsets>(&(group.id, queue)))?;
+    Ok(match next > Some(offset) {
+        true => (Fate::Consumed, "got it again, and reported no further failure"),
+        false => (Fate::Retrying, "has it waiting among its retries"),
+    })
+}

@@ -1,0 +1,230 @@
+//! The routes of the API. Each hands its request to one operation of [`Admin`].
+
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, NoContent, Response};
+use axum::{Json, Router};
+use halfmoon_protocol::Name;
+use halfmoon_protocol::api::{self, ExportFormat, Page, PageRequest};
+use serde_json::json;
+
+use super::extract::{Caller, Filtered};
+use super::openapi::{Operation, Returns, Routes};
+use crate::admin::{Admin, AdminError};
+
+type Answer<T> = Result<Json<T>, AdminError>;
+
+#[rustfmt::skip]
+pub fn routes() -> Router<Admin> {
+    Routes::new()
+        .add("GET /api/topics", "List the topics", topics)
+        .add("POST /api/topics", "Create a topic", create_topic)
+        .add("GET /api/topics/{topic}", "Show a topic", topic)
+        .add("DELETE /api/topics/{topic}", "Delete a topic", delete_topic)
+        .add("GET /api/groups", "List the consumer groups", groups)
+        .add("POST /api/groups", "Create a group", create_group)
+        .add("GET /api/groups/{group}", "Show a group", group)
+        .add("DELETE /api/groups/{group}", "Delete a group", delete_group)
+        .add("PUT /api/groups/{group}/retries", "Set a group's retries", set_retries)
+        .add("POST /api/groups/{group}/reset", "Move a group to an instant", reset)
+        .add("PUT /api/groups/{group}/dead-letter-reader", "Choose who closes them", set_reader)
+        .add("GET /api/groups/{group}/dead-letters", "List open dead letters", dead_letters)
+        .add("GET /api/groups/{group}/dead-letters/export", "Export open dead letters", export)
+        .add("GET /api/trace", "Find messages, each with its timeline", trace)
+        .add("GET /api/transactions", "List unsettled transactions", transactions)
+        .add("GET /api/counts", "Count what waits for an operator", counts)
+        .add("GET /api/jobs", "List the jobs, newest first", jobs)
+        .add("POST /api/jobs", "Start a job", start_job)
+        .add("POST /api/jobs/preview", "Say what a job would do", preview_job)
+        .add("GET /api/jobs/{job}", "Show a job", job)
+        .add("GET /api/jobs/{job}/results", "List what a job did to each message", job_results)
+        .add("POST /api/jobs/{job}/cancel", "Cancel a job", cancel_job)
+        .add("GET /api/audit", "List the audit record, newest first", audit)
+        .described_at("/api/openapi.json")
+}
+
+async fn topics(State(admin): State<Admin>) -> Answer<Vec<api::Topic>> {
+    admin.topics().await.map(Json)
+}
+
+async fn create_topic(
+    State(admin): State<Admin>,
+    Caller(actor): Caller,
+    Json(topic): Json<api::NewTopic>,
+) -> Answer<api::TopicDetail> {
+    admin.create_topic(topic, actor).await.map(Json)
+}
+
+async fn topic(State(admin): State<Admin>, Path(topic): Path<Name>) -> Answer<api::TopicDetail> {
+    admin.topic(&topic).await.map(Json)
+}
+
+async fn delete_topic(
+    State(admin): State<Admin>,
+    Path(topic): Path<Name>,
+    Query(how): Query<api::Deletion>,
+    Caller(actor): Caller,
+) -> Result<NoContent, AdminError> {
+    admin.delete_topic(&topic, how, actor).await.map(|()| NoContent)
+}
+
+async fn groups(State(admin): State<Admin>) -> Answer<Vec<api::Group>> {
+    admin.groups().await.map(Json)
+}
+
+async fn create_group(
+    State(admin): State<Admin>,
+    Caller(actor): Caller,
+    Json(group): Json<api::NewGroup>,
+) -> Answer<api::GroupDetail> {
+    admin.create_group(group, actor).await.map(Json)
+}
+
+async fn group(State(admin): State<Admin>, Path(group): Path<Name>) -> Answer<api::GroupDetail> {
+    admin.group(&group).await.map(Json)
+}
+
+async fn delete_group(
+    State(admin): State<Admin>,
+    Path(group): Path<Name>,
+    Query(how): Query<api::Deletion>,
+    Caller(actor): Caller,
+) -> Result<NoContent, AdminError> {
+    admin.delete_group(&group, how, actor).await.map(|()| NoContent)
+}
+
+async fn set_retries(
+    State(admin): State<Admin>,
+    Path(group): Path<Name>,
+    Caller(actor): Caller,
+    Json(retries): Json<api::Retries>,
+) -> Answer<api::GroupDetail> {
+    admin.set_retries(&group, retries, actor).await.map(Json)
+}
+
+async fn reset(
+    State(admin): State<Admin>,
+    Path(group): Path<Name>,
+    Caller(actor): Caller,
+    Json(reset): Json<api::Reset>,
+) -> Answer<Vec<api::Move>> {
+    admin.reset(&group, reset, actor).await.map(Json)
+}
+
+async fn set_reader(
+    State(admin): State<Admin>,
+    Path(group): Path<Name>,
+    Caller(actor): Caller,
+    Json(reader): Json<api::DeadLetterReader>,
+) -> Answer<api::GroupDetail> {
+    admin.set_dead_letter_reader(&group, reader, actor).await.map(Json)
+}
+
+async fn dead_letters(
+    State(admin): State<Admin>,
+    Path(group): Path<Name>,
+    Filtered(filter, page): Filtered<PageRequest>,
+) -> Answer<Page<api::DeadLetter>> {
+    admin.dead_letters(&group, filter, page).await.map(Json)
+}
+
+async fn trace(
+    State(admin): State<Admin>,
+    Query(search): Query<api::Search>,
+) -> Answer<api::Traces> {
+    admin.trace(search).await.map(Json)
+}
+
+async fn transactions(
+    State(admin): State<Admin>,
+    Filtered(filter, page): Filtered<PageRequest>,
+) -> Answer<Page<api::Transaction>> {
+    admin.transactions(filter, page).await.map(Json)
+}
+
+async fn counts(State(admin): State<Admin>) -> Answer<api::Counts> {
+    admin.counts().await.map(Json)
+}
+
+async fn jobs(
+    State(admin): State<Admin>,
+    Query(page): Query<PageRequest>,
+) -> Answer<Page<api::Job>> {
+    admin.jobs(page).await.map(Json)
+}
+
+async fn start_job(
+    State(admin): State<Admin>,
+    Caller(actor): Caller,
+    Json(job): Json<api::NewJob>,
+) -> Answer<api::Job> {
+    admin.start_job(job, actor).await.map(Json)
+}
+
+async fn preview_job(
+    State(admin): State<Admin>,
+    Query(page): Query<PageRequest>,
+    Caller(actor): Caller,
+    Json(job): Json<api::NewJob>,
+) -> Answer<Page<api::JobResult>> {
+    admin.preview_job(job, page, actor).await.map(Json)
+}
+
+async fn job(State(admin): State<Admin>, Path(job): Path<u64>) -> Answer<api::Job> {
+    admin.job(job).await.map(Json)
+}
+
+async fn job_results(
+    State(admin): State<Admin>,
+    Path(job): Path<u64>,
+    Query(page): Query<PageRequest>,
+) -> Answer<Page<api::JobResult>> {
+    admin.job_results(job, page).await.map(Json)
+}
+
+async fn cancel_job(
+    State(admin): State<Admin>,
+    Path(job): Path<u64>,
+    Caller(actor): Caller,
+    _: Json<api::Nothing>,
+) -> Answer<api::Job> {
+    admin.cancel_job(job, actor).await.map(Json)
+}
+
+async fn audit(
+    State(admin): State<Admin>,
+    Query(page): Query<PageRequest>,
+) -> Answer<Page<api::AuditEntry>> {
+    admin.audit(page).await.map(Json)
+}
+
+async fn export(
+    State(admin): State<Admin>,
+    Path(group): Path<Name>,
+    Filtered(filter, api::Export { format }): Filtered<api::Export>,
+) -> Result<Download, AdminError> {
+    Ok(Download(format, Body::from_stream(admin.export(&group, filter, format)?)))
+}
+
+/// An export. If it fails on the way, its connection is broken off.
+struct Download(ExportFormat, Body);
+
+impl IntoResponse for Download {
+    fn into_response(self) -> Response {
+        let (kind, name) = match self.0 {
+            ExportFormat::Jsonl => ("application/jsonl", "attachment; filename=dead-letters.jsonl"),
+            ExportFormat::Csv => {
+                ("text/csv; charset=utf-8", "attachment; filename=dead-letters.csv")
+            }
+        };
+        ([(CONTENT_TYPE, kind), (CONTENT_DISPOSITION, name)], self.1).into_response()
+    }
+}
+
+impl Returns for Download {
+    fn describe(operation: &mut Operation<'_>) {
+        let line = operation.schema::<api::ExportedLetter>();
+        operation.succeeds_with(json!({"application/jsonl": {"schema": line}, "text/csv": {}}));
+    }
+}

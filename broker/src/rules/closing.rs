@@ -1,0 +1,96 @@
+//! Dead letters that close because a consumer has dealt with them: one took a tool's resend, or the
+//! group's chosen reader has got past them in `%DLQ%group`.
+
+use std::ops::Range;
+
+use halfmoon_protocol::{Name, Position, QueueOffset, names};
+use halfmoon_store::tables::{DeadLetters, Group, GroupConfig, Offsets};
+use halfmoon_store::{Closure, Content, Queue};
+use serde::{Deserialize, Serialize};
+
+use super::{Rule, State, Stop};
+
+/// Says that a member of `group` has consumed the record at `position`, which a tool handed to it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConfirmResend {
+    pub group: Name,
+    pub position: Position,
+}
+
+impl Rule for ConfirmResend {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        if let Ok(group) = state.group(&self.group) {
+            let first = state.first_position(self.position)?;
+            if state.store.get::<DeadLetters>(&(group.id, first))?.is_some() {
+                state.close_dead_letter(group.id, first, Closure::Resent);
+            }
+        }
+        Ok(())
+    }
+
+    fn reads(&self) -> Option<Position> {
+        Some(self.position)
+    }
+}
+
+/// Chooses the group whose progress in `%DLQ%group` closes dead letters from now on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetDeadLetterReader {
+    pub group: Name,
+    pub reader: Option<Name>,
+}
+
+impl Rule for SetDeadLetterReader {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        let group = state.group(&self.group)?;
+        if let Some(reader) = &self.reader {
+            // Without an offset it might start at the end, and so pass letters that it never saw.
+            let key = (state.group_or_new(reader)?.id, state.dead_letter_queue(&group));
+            if state.store.get::<Offsets>(&key)?.is_none() {
+                let start = state.store.offsets(key.1).start;
+                state.store.put::<Offsets>(&key, &start);
+            }
+        }
+        let config = GroupConfig { dead_letter_reader: self.reader, ..group.config.clone() };
+        state.store.update_group(Group { config, ..Group::clone(&group) });
+        Ok(())
+    }
+}
+
+impl State {
+    /// Closes the dead letters among what `reader` has `consumed`, if it is their chosen reader.
+    pub(super) fn close_consumed(
+        &mut self,
+        reader: &Name,
+        queue: Queue,
+        consumed: Range<QueueOffset>,
+    ) -> Result<(), Stop> {
+        let catalog = self.store.catalog();
+        let owner = catalog.topics.numbered(queue.topic).and_then(|topic| {
+            let owner = catalog.groups.named(names::group_of_dead_letter_topic(&topic.name)?)?;
+            (owner.config.dead_letter_reader.as_ref() == Some(reader)).then_some(owner.id)
+        });
+        let Some(group) = owner else { return Ok(()) };
+        for offset in consumed.start.0..consumed.end.min(self.store.offsets(queue).end).0 {
+            let Some(entry) = self.store.entry(queue, QueueOffset(offset))? else { continue };
+            let first = self.first_position(entry.position)?;
+            // A message that was replayed and has died again has a later letter.
+            let dead = self.store.get::<DeadLetters>(&(group, first))?;
+            if dead.is_some_and(|dead| dead.letter == entry.position) {
+                self.close_dead_letter(group, first, Closure::Consumed);
+            }
+        }
+        Ok(())
+    }
+
+    fn first_position(&mut self, position: Position) -> Result<Position, Stop> {
+        Ok(match self.store.record(position)?.map(|record| record.content) {
+            Some(Content::Redelivery(first)) => first,
+            _ => position,
+        })
+    }
+}
