@@ -45,7 +45,8 @@ impl Matcher {
         let (topic, producer_group) = (topic.as_deref(), producer_group.as_deref());
         let texts = [topic, tag.as_deref(), key.as_deref(), sql.as_deref(), producer_group];
         // Most likely a script's variable is unset, and must not come to mean every message.
-        if texts.into_iter().flatten().any(|text| text.trim_matches([' ', '|']).is_empty()) {
+        let is_blank = |text: &str| text.chars().all(|it| it.is_whitespace() || it == '|');
+        if texts.into_iter().flatten().any(is_blank) {
             return Err(AdminError::Invalid("a condition is blank; fill it in, or leave it out"));
         }
         let reasons_subject = filter.reason.map(|reason| match reason {

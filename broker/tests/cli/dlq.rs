@@ -149,7 +149,9 @@ fn each_filter_chooses_its_dead_letters_and_a_discard_delivers_nothing() {
         );
     }
     shell.fails("dlq discard shipping --yes", &["either ids"]);
-    shell.fails("dlq discard shipping --tag '' --yes", &["blank"]);
+    for blank in ["", "\t\r\n", " || "] {
+        shell.fails(&format!("dlq discard shipping --tag '{blank}' --yes"), &["blank"]);
+    }
     shell.fails("dlq discard shipping order-2 --yes", &["no dead letter order-2"]);
     assert_says(&shell.ok("dlq discard shipping --tag new -y"), &["Discarded 3 dead letters"]);
     let group = shell.json("group show shipping");

@@ -8,6 +8,7 @@ use std::time::Duration;
 use halfmoon_store::JobId;
 use halfmoon_store::tables::{self, Jobs, RunningJobs};
 use tokio::time::{Instant, timeout_at};
+use tracing::warn;
 
 use crate::admin::{Admin, search};
 use crate::broker::Failure;
@@ -18,6 +19,7 @@ const STEP_MESSAGES: u32 = 256;
 /// A job with a rate spreads each second's messages over this many steps.
 const STEPS_PER_SECOND: u32 = 10;
 const OVERLOAD_PAUSE: Duration = Duration::from_millis(100);
+const FAILURE_PAUSE: Duration = Duration::from_secs(60);
 const IDLE: Duration = Duration::from_secs(3600);
 
 impl Admin {
@@ -62,7 +64,15 @@ impl Admin {
             let (examined, next) = (stretch.examined, stretch.next);
             Ok(Some((AdvanceJob { job: id, from: job.next, messages, examined, next }, pause)))
         });
-        let Some((step, pause)) = planned.await? else { return Ok(IDLE) };
+        let planned = match planned.await {
+            // Stopping the broker would leave no way to cancel the job that stops it.
+            Err(Failure::Store(error)) => {
+                warn!("job {} cannot go on for now, and can be cancelled: {error}", id.0);
+                return Ok(FAILURE_PAUSE);
+            }
+            planned => planned?,
+        };
+        let Some((step, pause)) = planned else { return Ok(IDLE) };
         self.broker.propose(step).await?;
         Ok(pause.unwrap_or_default())
     }
