@@ -49,6 +49,24 @@ format: java-tools ## Format the Rust and Java sources
 	cargo fmt --all
 	$(MAVEN) --quiet spotless:apply
 
+.PHONY: test-console lint-console format-console
+test-all: test-console
+lint: lint-console
+format: format-console
+
+test-console: build console/node_modules
+	@scripts/require chromium
+	cargo build --locked --package halfmoon --example troubled_shop
+	npm --prefix console test
+
+lint-console format-console: %-console: console/node_modules
+	npm --prefix console run $*
+
+console/node_modules: console/package-lock.json
+	@scripts/require node
+	npm --prefix console ci
+	@touch $@
+
 rust-tools:
 	@scripts/require cargo c++ libclang
 	@scripts/prebuilt-rocksdb

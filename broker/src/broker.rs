@@ -13,6 +13,7 @@ use crate::progress::TrailingOffsets;
 use crate::rules::{Audited, Command, Effect, MoveOffsets, Proposal, Refusal, Rule};
 use crate::traffic::Traffic;
 use crate::tuning::Tuning;
+use crate::vitals::Vitals;
 use crate::warnings::Warnings;
 use crate::writer::{self, Outcomes, Submission};
 use crate::{Addresses, Settings};
@@ -32,6 +33,7 @@ pub struct Broker {
     pub traffic: Traffic,
     pub tuning: Tuning,
     pub warnings: Warnings,
+    pub vitals: Vitals,
     pub writer: writer::Queue,
     /// Everything that may still propose. The writer is stopped only after these have ended.
     pub tasks: TaskTracker,
@@ -57,6 +59,7 @@ impl Broker {
     ) -> Self {
         let (clients, arrivals, trailing_offsets, due_checks, tasks) = Default::default();
         Self {
+            vitals: Vitals::default(),
             traffic: Traffic::since(writer::now()),
             tuning: Tuning::new(settings.policy.clone()),
             warnings: Warnings::default(),

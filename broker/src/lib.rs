@@ -20,6 +20,7 @@ mod server;
 mod settings;
 mod traffic;
 mod tuning;
+mod vitals;
 mod warnings;
 mod writer;
 

@@ -107,7 +107,7 @@ impl Server {
         let (releaser, stop_with_writer) = (broker.clone(), stop.clone().drop_guard());
         let writer = tokio::task::spawn_blocking(move || {
             let _stop_with_writer = stop_with_writer;
-            writer.run(|effects| releaser.release(effects))
+            writer.run(&releaser.vitals, |effects| releaser.release(effects))
         });
         let close_writer = broker.writer.close_on_drop();
         for listener in remoting {
@@ -126,6 +126,7 @@ impl Server {
             ended = checker::run(&broker) => ended,
             ended = Admin::new(broker.clone()).run_jobs() => ended,
             ended = write_offsets(&broker) => ended,
+            ended = crate::admin::Admin::new(broker.clone()).keep_history() => ended,
             ended = update_index(&broker) => ended,
             ended = log_warnings(&broker) => ended,
         };

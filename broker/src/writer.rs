@@ -8,12 +8,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use halfmoon_protocol::Timestamp;
 use tokio::sync::oneshot;
 
 use crate::rules::{Command, Effect, Outcome, Refusal, State, Tick};
+use crate::vitals::Vitals;
 
 /// A larger batch would save no syncs worth having, and keep its first reply waiting.
 const BATCH_BYTES: usize = 4 << 20;
@@ -87,7 +88,11 @@ impl Writer {
     }
 
     /// Blocks until the queue is closed or a write fails. `release` gets each durable batch's effects.
-    pub fn run(mut self, release: impl Fn(Vec<Effect>)) -> halfmoon_store::Result<()> {
+    pub fn run(
+        mut self,
+        vitals: &Vitals,
+        release: impl Fn(Vec<Effect>),
+    ) -> halfmoon_store::Result<()> {
         let mut replies = Vec::new();
         let mut is_closed = false;
         while !is_closed {
@@ -109,7 +114,13 @@ impl Writer {
             }
             is_closed = matches!(next, Ok(None) | Err(RecvTimeoutError::Disconnected));
 
+            let (began, has_writes) = (Instant::now(), self.state.batch_bytes() > 0);
             let effects = self.state.commit()?;
+            self.state.take_tallies(|tallies| {
+                if has_writes || !tallies.is_empty() {
+                    vitals.count_batch(tallies, began.elapsed());
+                }
+            });
             self.queued_bytes.fetch_sub(taken_bytes, Relaxed);
             for (reply, outcomes) in replies.drain(..) {
                 _ = reply.send(outcomes);

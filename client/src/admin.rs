@@ -15,6 +15,7 @@
 //! # }
 //! ```
 
+mod health;
 mod operations;
 
 use std::error::Error;

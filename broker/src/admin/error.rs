@@ -50,6 +50,10 @@ pub enum AdminError {
     Invalid(&'static str),
     #[error(transparent)]
     Filter(#[from] FilterError),
+    #[error("the data directory cannot be measured: {0}; check that it is still there")]
+    Unmeasurable(std::io::Error),
+    #[error("writes are waiting for the disk; see `halfmoon doctor`")]
+    WriterBehind,
     #[error(transparent)]
     Failed(#[from] Failure),
 }
@@ -89,7 +93,7 @@ impl AdminError {
                 }
                 _ => Conflict,
             },
-            Self::Failed(_) => Unavailable,
+            Self::Failed(_) | Self::Unmeasurable(_) | Self::WriterBehind => Unavailable,
         }
     }
 }

@@ -113,15 +113,18 @@ fn queues(store: &Store, topic: &Topic) -> halfmoon_store::Result<Vec<api::Queue
     topic.queues().map(describe).collect()
 }
 
+pub fn is_system(topic: &str, cluster: &str) -> bool {
+    topic == names::TRACE_TOPIC || topic == names::reply_topic(cluster) || group_of(topic).is_some()
+}
+
 fn brief(Topic { name, config, .. }: &Topic, queues: &[api::Queue], cluster: &str) -> api::Topic {
-    let is_built_in = name == names::TRACE_TOPIC || *name == names::reply_topic(cluster);
     api::Topic {
         name: name.clone(),
         queues: config.queues(),
         messages: queues.iter().map(|queue| queue.end.0 - queue.start.0).sum(),
         readable: config.readable,
         writable: config.writable,
-        system: is_built_in || group_of(name).is_some(),
+        system: is_system(name, cluster),
         last_message_at: queues.iter().filter_map(|queue| queue.last_message_at).max(),
     }
 }

@@ -93,6 +93,11 @@ impl Clients {
         rosters.producers.update(peer, None, is_new.then_some(&group));
     }
 
+    /// What each connection that has sent a heartbeat says of itself.
+    pub fn profiles(&self) -> Vec<Arc<Profile>> {
+        self.0.read().named.0.values().flatten().map(|peer| peer.profile()).collect()
+    }
+
     pub fn producer_groups(&self) -> Vec<Name> {
         self.0.read().producers.0.keys().cloned().collect()
     }

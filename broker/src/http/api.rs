@@ -10,10 +10,11 @@ use halfmoon_protocol::api::{self, ExportFormat, Page, PageRequest};
 use serde_json::json;
 
 use super::extract::{Caller, Filtered};
+use super::health;
 use super::openapi::{Operation, Returns, Routes};
 use crate::admin::{Admin, AdminError};
 
-type Answer<T> = Result<Json<T>, AdminError>;
+pub type Answer<T> = Result<Json<T>, AdminError>;
 
 #[rustfmt::skip]
 pub fn routes() -> Router<Admin> {
@@ -41,6 +42,9 @@ pub fn routes() -> Router<Admin> {
         .add("GET /api/jobs/{job}/results", "List what a job did to each message", job_results)
         .add("POST /api/jobs/{job}/cancel", "Cancel a job", cancel_job)
         .add("GET /api/audit", "List the audit record, newest first", audit)
+        .add("GET /api/status", "Show the broker at a glance", health::status)
+        .add("GET /api/status/history", "List recent samples, oldest first", health::history)
+        .add("GET /api/doctor", "List what is wrong, with remedies", health::doctor)
         .described_at("/api/openapi.json")
 }
 

@@ -2,7 +2,9 @@
 //! as JSON. The types are in [`halfmoon_protocol::api`].
 
 mod api;
+mod console;
 mod extract;
+mod health;
 mod openapi;
 mod problem;
 mod same_origin;
@@ -28,6 +30,8 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: CancellationToken) {
     let hosts = same_origin::Hosts::new(&broker.settings);
     let app = api::routes()
+        .merge(health::routes())
+        .merge(console::routes())
         .layer(DefaultBodyLimit::max(REQUEST_BYTES))
         .layer(middleware::map_response(problem::from_rejection))
         .layer(middleware::from_fn_with_state(hosts, same_origin::guard))

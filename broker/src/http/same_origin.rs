@@ -5,13 +5,15 @@
 //! - A browser says which page is asking, in `Origin` or `Sec-Fetch-Site`, and it must be ours.
 //! - One that says neither still cannot send JSON, `PUT` or `DELETE` elsewhere without asking leave,
 //!   which is never given. So every `POST` must take its body through `Json`, which demands the type.
+//!
+//! Any page may link to the console, which does nothing until its user acts.
 
 use std::net::IpAddr;
 
 use axum::extract::{Request, State};
+use axum::http::HeaderValue;
 use axum::http::header::{self, HeaderName};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
 use axum::response::Response;
 use halfmoon_protocol::Name;
@@ -20,12 +22,13 @@ use halfmoon_protocol::api::ProblemCode;
 use super::problem;
 use crate::Settings;
 
-/// Forbid caching, framing, embedding and guessing at the type of any answer.
-const ANSWER_HEADERS: [(HeaderName, &str); 4] = [
+/// Forbid caching, framing, embedding and guessing at the type of any answer, unless it has its own.
+const ANSWER_HEADERS: [(HeaderName, &str); 5] = [
     (header::CACHE_CONTROL, "no-store"),
     (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
 ];
 
 /// The hosts that no stranger can point at this machine: addresses, `localhost`, and the name that
@@ -46,8 +49,9 @@ impl Hosts {
             || names.any(|name| name.eq_ignore_ascii_case(host))
     }
 
-    fn objection(&self, headers: &HeaderMap) -> Option<&'static str> {
-        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    fn objection(&self, request: &Request) -> Option<&'static str> {
+        let text =
+            |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text("host").unwrap_or_default();
         if !host.parse().is_ok_and(|authority: Authority| self.contains(authority.host())) {
             return Some(
@@ -58,17 +62,19 @@ impl Hosts {
         let is_ours = |origin: &str| origin.eq_ignore_ascii_case(&format!("http://{host}"));
         let same_origin = text("origin").is_none_or(is_ours)
             && matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"));
-        (!same_origin).then_some("a page of another origin cannot use this API; call it directly")
+        let is_link = request.uri().path() == "/" && text("sec-fetch-dest") == Some("document");
+        (!same_origin && !is_link)
+            .then_some("a page of another origin cannot use this API; call it directly")
     }
 }
 
 pub async fn guard(State(hosts): State<Hosts>, request: Request, next: Next) -> Response {
-    let mut response = match hosts.objection(request.headers()) {
+    let mut response = match hosts.objection(&request) {
         Some(objection) => problem::response(ProblemCode::Forbidden, objection),
         None => next.run(request).await,
     };
     for (name, value) in ANSWER_HEADERS {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }

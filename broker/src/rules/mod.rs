@@ -21,6 +21,7 @@ mod refusal;
 mod repairs;
 mod retries;
 mod schedule;
+mod tally;
 mod topics;
 mod transactions;
 
@@ -42,6 +43,7 @@ pub use self::publish::{Intake, Publish, Stored};
 pub use self::refusal::Refusal;
 pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
 pub use self::schedule::{Delay, Recall};
+pub use self::tally::{Measure, Spread, Tally};
 pub use self::topics::{DeleteTopic, Destination, PutTopic};
 pub use self::transactions::{Claim, Prepare, Settle, Settled};
 use self::{counts::CountChanges, open_halves::OpenHalves, refusal::Stop};
@@ -57,6 +59,7 @@ pub struct State {
     timers_from: (Timestamp, Position),
     counts: CountChanges,
     effects: Vec<Effect>,
+    tallies: Vec<Tally>,
 }
 
 /// What the world outside should learn of once a batch is durable.
@@ -84,8 +87,8 @@ pub enum Trouble {
 impl State {
     /// Takes up where the store's last durable batch left off.
     pub fn recover(store: Writer, now: Timestamp) -> halfmoon_store::Result<Self> {
-        let (policy, halves, timers_from, counts, effects) = Default::default();
-        let mut state = Self { store, now, policy, halves, timers_from, counts, effects };
+        let (policy, halves, timers_from, counts, effects, tallies) = Default::default();
+        let mut state = Self { store, now, policy, halves, timers_from, counts, effects, tallies };
         state.recover_open_halves()?;
         Ok(state)
     }

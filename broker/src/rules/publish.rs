@@ -73,6 +73,7 @@ impl State {
     }
 
     pub(super) fn note_intake(&mut self, topic: TopicId, sent: &Original) {
+        self.tally_send(topic, sent);
         if !matches!(self.effects.last(), Some(Effect::Intake(run)) if run.topic == topic) {
             let run = Intake { topic, messages: 0, body_bytes: 0, halves: 0, delayed: 0 };
             self.effects.push(Effect::Intake(run));

@@ -107,6 +107,7 @@ impl State {
             Repair::CheckNow(open) => self.check_now(position, open, by.clone()),
             Repair::Decide(verdict, open) => {
                 self.remove_open_half(position, &open);
+                self.tally_verdict(verdict, &open);
                 self.decide(position, &open, verdict, Source::Operator, by.clone());
             }
             Repair::Overturn(half) => {

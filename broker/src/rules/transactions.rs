@@ -99,6 +99,7 @@ impl Rule for Settle {
             return Ok(Settled::StillOpen);
         };
         state.remove_open_half(self.position, &open);
+        state.tally_verdict(verdict, &open);
         Ok(state.decide(self.position, &open, verdict, self.source, self.by))
     }
 

@@ -69,7 +69,7 @@ fn every_failure_is_a_problem_in_json() {
     shell.ok("group create g");
     let huge = " ".repeat(257 << 10);
     for (request, body, status, phrase) in [
-        ("GET /", "", 404, "no such path"),
+        ("GET /nowhere", "", 404, "no such path"),
         ("PATCH /api/topics", "", 405, "method"),
         ("GET /api/topics/none", "", 404, "no topic none"),
         ("POST /api/topics", "{", 400, "JSON"),

@@ -6,6 +6,7 @@ mod conventions;
 mod dlq;
 mod groups;
 mod harness;
+mod health;
 mod http;
 mod jobs;
 mod messages;

@@ -10,6 +10,7 @@ mod consume;
 mod demo;
 mod dlq;
 mod group;
+mod health;
 mod job;
 mod migrate;
 mod msg;
@@ -57,6 +58,8 @@ enum Command {
     Demo,
     Send(send::Send),
     Consume(consume::Consume),
+    Status(health::Status),
+    Doctor(health::Doctor),
     Topic(topic::Topic),
     Group(group::Group),
     Msg(msg::Msg),
@@ -89,6 +92,8 @@ impl Command {
             Self::Demo => demo::run().await,
             Self::Send(send) => send.run().await,
             Self::Consume(consume) => consume.run().await,
+            Self::Status(status) => status.run().await,
+            Self::Doctor(doctor) => doctor.run().await,
             Self::Topic(topic) => topic.run().await,
             Self::Group(group) => group.run().await,
             Self::Msg(msg) => msg.run().await,

@@ -100,7 +100,11 @@ fn welcome(settings: &Settings, server: &Server) -> String {
         format!("{} is ready. Ctrl-C stops it.\n", format!("Halfmoon {version}").strong()),
         format!("  name server  {}  {}", addresses.namesrv.accent(), "(clients go here)".faint()),
         format!("  broker       {}", addresses.broker.accent()),
-        format!("  HTTP API     {}", format!("http://{}", addresses.http).accent()),
+        format!(
+            "  console      {}  {}",
+            format!("http://{}", addresses.http).accent(),
+            "(and HTTP API)".faint()
+        ),
         format!("  data         {}\n", Plain(&data_dir.to_string_lossy())),
         "Try this in another terminal:\n".into(),
         format!("  halfmoon send greetings hello{server_flag}"),

@@ -1,0 +1,216 @@
+//! Metrics for Prometheus, under RocketMQ 5's names and ours. They are worked out when scraped, from
+//! the store and from counts that the broker keeps anyway.
+
+mod catalog;
+mod sheet;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use halfmoon_protocol::remoting::bodies::ConsumeStyle;
+use halfmoon_protocol::{Name, Position, Timestamp, names};
+use halfmoon_store::tables::{self, OpenTransactions, Timer, Timers};
+use halfmoon_store::{Store, TopicId};
+
+use self::catalog::*;
+use self::sheet::Sheet;
+use super::survey::{GroupSurvey, Survey};
+use super::{Admin, Result, doctor, is_tools_group};
+use crate::rules::Measure;
+use crate::traffic::Flow;
+use crate::vitals::SYNC_BOUNDS;
+
+const STORAGE: [(&str, &str); 2] = [("storage_type", "local"), ("storage_medium", "disk")];
+
+impl Admin {
+    /// Every series, in Prometheus's text format.
+    pub async fn metrics(&self) -> Result<String> {
+        let (admin, survey) = (self.clone(), self.survey().await?);
+        let text = self.broker.read(move |store| {
+            let mut sheet = Sheet::new(admin.settings());
+            admin.add_intake(&mut sheet);
+            survey.groups.iter().for_each(|it| admin.add_group(&mut sheet, it, survey.now));
+            admin.add_transactions(&mut sheet, store, &survey)?;
+            admin.add_connections(&mut sheet);
+            admin.add_timers(&mut sheet, store, survey.now)?;
+            admin.add_broker(&mut sheet, store, &survey)?;
+            Ok(sheet.into_text())
+        });
+        Ok(text.await?)
+    }
+
+    fn topic_name(&self, id: TopicId) -> Option<Name> {
+        Some(self.broker.store.catalog().topics.numbered(id)?.name.clone())
+    }
+
+    fn add_intake(&self, sheet: &mut Sheet) {
+        for ((topic, measure), spread) in self.broker.vitals.totals().by_topic {
+            let Some(name) = self.topic_name(topic) else { continue };
+            let (topic, bounds) = (("topic", &*name), measure.bounds());
+            let kind = match measure {
+                Measure::PlainSend => "normal",
+                Measure::DelayedSend => "delay",
+                Measure::HalfSend => "transaction",
+                Measure::Commit => {
+                    sheet.counter(COMMITS, &[topic], spread.count());
+                    sheet.histogram(COMMIT_WAIT, &[topic], &spread, bounds, 1e3);
+                    sheet.histogram(COMMIT_WAIT_WITH_UNIT, &[topic], &spread, bounds, 1e3);
+                    continue;
+                }
+                Measure::Rollback => {
+                    sheet.counter(ROLLBACKS, &[topic], spread.count());
+                    continue;
+                }
+            };
+            let labels = [topic, ("message_type", kind), system(self.is_system_topic(&name))];
+            sheet.counter(MESSAGES_IN, &labels, spread.count());
+            sheet.counter(BYTES_IN, &labels, spread.sum);
+            sheet.histogram(MESSAGE_SIZE, &labels, &spread, bounds, 1.0);
+        }
+    }
+
+    fn add_group(&self, sheet: &mut Sheet, group: &GroupSurvey, now: Timestamp) {
+        let (store, name) = (&self.broker.store, ("consumer_group", &*group.name));
+        for queues in group.progress.chunk_by(|one, other| one.topic == other.topic) {
+            let topic = &queues[0].topic;
+            let is_retry = ("is_retry", flag(names::group_of_retry_topic(topic).is_some()));
+            let labels = [("topic", &**topic), name, is_retry, system(false)];
+            let oldest = queues.iter().filter_map(|queue| queue.waiting_since).min();
+            sheet.gauge(LAG, &labels, super::progress::lag(queues));
+            sheet.millis(LAG_AGE, &labels, age(oldest, now));
+        }
+        // Members that broadcast have no progress here.
+        let memberships = group.members.iter().filter_map(|it| it.consumes.get(&group.name));
+        let mut topics: BTreeSet<_> = memberships.flat_map(|it| it.subscriptions.keys()).collect();
+        topics.extend(group.progress.iter().map(|queue| &queue.topic));
+        for topic in topics.into_iter().filter_map(|topic| store.topic(topic)) {
+            let read = self.broker.traffic.total(&Flow::ReadBy(topic.id, group.name.clone()));
+            let labels = [("topic", &*topic.name), name, system(false)];
+            sheet.counter(MESSAGES_OUT, &labels, read.messages);
+            sheet.counter(BYTES_OUT, &labels, read.body_bytes);
+        }
+        let letters = store.topic(&names::dead_letter_topic(&group.name));
+        let died = letters.iter().flat_map(|it| it.queues()).map(|it| store.offsets(it).end.0);
+        sheet.counter(DIED, &[name, system(false)], died.sum());
+        sheet.gauge(DEAD_LETTERS, &[name], group.dead_letters);
+        sheet.gauge(MEMBERS, &[name], group.members.len() as u64);
+    }
+
+    fn add_transactions(
+        &self,
+        sheet: &mut Sheet,
+        store: &Store,
+        survey: &Survey,
+    ) -> halfmoon_store::Result<()> {
+        let (mut halves, mut oldest) = (BTreeMap::<TopicId, u64>::new(), BTreeMap::new());
+        for row in store.scan::<OpenTransactions>(tables::all()) {
+            let (_, open) = row?;
+            *halves.entry(open.queue.topic).or_default() += 1;
+            oldest.entry(open.group).or_insert(open.stored_at);
+        }
+        for (group, unsettled) in &survey.unsettled {
+            let labels = [("producer_group", &**group)];
+            sheet.gauge(OPEN, &labels, unsettled.open);
+            sheet.gauge(PARKED, &labels, unsettled.parked);
+            sheet.gauge(UNSETTLED_AGE, &labels, age(oldest.get(group).copied(), survey.now) / 1000);
+        }
+        let topics = self.broker.store.catalog().topics.sorted();
+        for topic in topics.iter().filter(|topic| !self.is_system_topic(&topic.name)) {
+            let count = halves.get(&topic.id).copied().unwrap_or(0);
+            sheet.gauge(HALVES, &[("topic", &topic.name)], count);
+        }
+        sheet.gauge(CONFLICTS, &[], survey.conflicts);
+        Ok(())
+    }
+
+    fn add_connections(&self, sheet: &mut Sheet) {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for profile in self.broker.clients.profiles() {
+            let client = (profile.language.name().to_lowercase(), profile.version);
+            let consumers = profile.consumes.iter().map(|(group, membership)| {
+                let is_push = membership.style == ConsumeStyle::Push;
+                Some((group.clone(), if is_push { "push" } else { "pull" }))
+            });
+            for role in consumers.chain((!profile.produces.is_empty()).then_some(None)) {
+                *counts.entry((client.clone(), role)).or_default() += 1;
+            }
+        }
+        for (((language, version), role), count) in counts {
+            let version = version.to_string();
+            let client =
+                [("language", &*language), ("version", &version), ("protocol_type", "remoting")];
+            let Some((group, mode)) = role else {
+                sheet.gauge(PRODUCERS, &client, count);
+                continue;
+            };
+            let is_system = system(is_tools_group(&group));
+            let role = [("consumer_group", &*group), ("consume_mode", mode), is_system];
+            sheet.gauge(CONSUMERS, &[client, role].concat(), count);
+        }
+    }
+
+    fn add_timers(
+        &self,
+        sheet: &mut Sheet,
+        store: &Store,
+        now: Timestamp,
+    ) -> halfmoon_store::Result<()> {
+        let (mut waiting, mut late, mut earliest) = (BTreeMap::<TopicId, u64>::new(), 0, None);
+        for row in store.scan::<Timers>(tables::all()) {
+            if let ((due, _), Timer::Publish { queue, .. }) = row? {
+                *waiting.entry(queue.topic).or_default() += 1;
+                late += u64::from(due < now);
+                earliest.get_or_insert(due);
+            }
+        }
+        for (topic, count) in waiting {
+            let Some(topic) = self.topic_name(topic) else { continue };
+            sheet.gauge(SCHEDULED, &[STORAGE[0], STORAGE[1], ("topic", &topic)], count);
+        }
+        sheet.gauge(TIMERS_LATE, &STORAGE, late);
+        sheet.millis(TIMER_DELAY, &STORAGE, age(earliest, now));
+        Ok(())
+    }
+
+    fn add_broker(
+        &self,
+        sheet: &mut Sheet,
+        store: &Store,
+        survey: &Survey,
+    ) -> halfmoon_store::Result<()> {
+        let oldest = store.reader().records_from(Position(0)).next().transpose()?;
+        sheet.millis(OLDEST, &STORAGE, age(oldest.map(|(_, it)| it.stored_at), survey.now));
+        sheet.gauge(STORED, &STORAGE, survey.disk.data_bytes);
+        sheet.gauge(STORED_WITH_UNIT, &STORAGE, survey.disk.data_bytes);
+        sheet.gauge(DISK_USED, &[], survey.disk.used_bytes);
+        sheet.gauge(DISK_FREE, &[], survey.disk.free_bytes);
+        sheet.histogram(SYNCS, &[], &self.broker.vitals.totals().syncs, &SYNC_BOUNDS, 1e6);
+        sheet.gauge(OVERLOADED, &[], survey.is_overloaded.into());
+        sheet.gauge(PERMISSION, &[], 6);
+        sheet.gauge(TOPICS, &[], store.catalog().topics.count() as u64);
+        sheet.gauge(GROUPS, &[], store.catalog().groups.count() as u64);
+        sheet.gauge(BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
+        sheet.gauge(STARTED, &[], self.broker.traffic.started_at.0 / 1000);
+        let findings = doctor::diagnose(survey);
+        for alike in findings.chunk_by(|a, b| (a.severity, a.kind) == (b.severity, b.kind)) {
+            let [severity, kind] =
+                [serde_json::json!(alike[0].severity), serde_json::json!(alike[0].kind)];
+            let labels = [("severity", &severity), ("kind", &kind)];
+            let labels = labels.map(|(label, value)| (label, value.as_str().unwrap_or_default()));
+            sheet.gauge(FINDINGS, &labels, alike.len() as u64);
+        }
+        Ok(())
+    }
+}
+
+fn flag(is_set: bool) -> &'static str {
+    if is_set { "true" } else { "false" }
+}
+
+fn system(is_system: bool) -> (&'static str, &'static str) {
+    ("is_system", flag(is_system))
+}
+
+/// In milliseconds, and zero for nothing.
+fn age(since: Option<Timestamp>, now: Timestamp) -> u64 {
+    since.map_or(0, |since| now.since(since).as_millis() as u64)
+}

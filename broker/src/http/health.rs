@@ -1,0 +1,39 @@
+//! The routes that tell how the broker is doing, to people, to Prometheus and to supervisors.
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router};
+use halfmoon_protocol::api;
+
+use super::api::Answer;
+use crate::admin::{Admin, AdminError};
+
+/// Those that are not JSON, and so no part of the API's description.
+pub fn routes() -> Router<Admin> {
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get("alive\n"))
+        .route("/readyz", get(readiness))
+}
+
+pub async fn status(State(admin): State<Admin>) -> Answer<api::Status> {
+    admin.status().await.map(Json)
+}
+
+pub async fn history(State(admin): State<Admin>) -> Json<Vec<api::Sample>> {
+    Json(admin.history())
+}
+
+pub async fn doctor(State(admin): State<Admin>) -> Answer<Vec<api::Finding>> {
+    admin.doctor().await.map(Json)
+}
+
+async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, AdminError> {
+    Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], admin.metrics().await?))
+}
+
+async fn readiness(State(admin): State<Admin>) -> Result<&'static str, AdminError> {
+    admin.readiness().await.map(|()| "ready\n")
+}
