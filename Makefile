@@ -140,3 +140,10 @@ $(PYTHON_TOOLS)/cpp-client $(PYTHON_TOOLS)/ruff:
 	@scripts/require python
 	python3 -m venv --clear $@
 	$@/bin/pip install --quiet --disable-pip-version-check $(PACKAGES) || { rm -r $@; false; }
+
+TOOLS_SUITES := $(JAVA_CLIENTS:%=test-tools-%)
+.PHONY: $(TOOLS_SUITES)
+test-all: $(TOOLS_SUITES)
+
+$(TOOLS_SUITES): test-tools-%: build java-tools
+	$(MAVEN) test --projects tools --also-make -Drocketmq.version=$*

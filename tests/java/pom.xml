@@ -19,6 +19,7 @@
     <module>spring</module>
     <module>flash-sale</module>
     <module>load</module>
+    <module>tools</module>
   </modules>
 
   <properties>

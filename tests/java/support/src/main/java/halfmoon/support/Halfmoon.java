@@ -89,6 +89,11 @@ public final class Halfmoon implements Broker {
     return output;
   }
 
+  /** What it has logged so far. */
+  public String log() throws IOException {
+    return Files.readString(folder.resolve("halfmoon.log"));
+  }
+
   /** The address of the HTTP API. */
   public String api() {
     return Ports.address(ports.http());
