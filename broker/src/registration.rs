@@ -12,7 +12,7 @@ use std::time::Duration;
 use halfmoon_client::{Direct, RequestError};
 use halfmoon_protocol::Name;
 use halfmoon_protocol::remoting::Frame;
-use halfmoon_protocol::remoting::bodies::Route;
+use halfmoon_protocol::remoting::bodies::{BrokerAddresses, Route};
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::TopicName;
 use halfmoon_protocol::remoting::tools::headers::RegisterBroker;
@@ -47,6 +47,8 @@ enum Trouble {
          restart with a different --broker-name"
     )]
     NameTaken { name: Name, address: String },
+    #[error("it has the broker {name} at {address} already; restart with a different --advertise")]
+    AddressTaken { name: Name, address: String },
     #[error(
         "this broker listens on loopback, which clients on other machines cannot reach; \
          restart with a different --listen, or with --advertise"
@@ -112,7 +114,7 @@ impl NameServer {
 
     async fn register(&mut self) -> Result<RegisterBroker, Trouble> {
         let address = self.own_address().await?;
-        self.check_name_is_free(&address).await?;
+        self.check_for_clash(&address).await?;
         let (table, offers) = (&mut self.body.topics, offers::all(&self.broker));
         // A new version undoes an operator's `wipeWritePerm`, so only a real change makes one.
         if table.topic_config_table != offers {
@@ -156,19 +158,24 @@ impl NameServer {
     }
 
     /// A name server gives a name to whoever registered it last. Consumers would then read this
-    /// broker's queues at the other one's offsets, and the default name is a common one.
-    async fn check_name_is_free(&self, own_address: &str) -> Result<(), Trouble> {
-        let name = &self.broker.settings.broker_name;
-        for topic in [EVERY_BROKERS_TOPIC.into(), name.clone()] {
+    /// broker's queues at the other one's offsets. The default name is a common one, and a copied
+    /// `broker.conf` has the other broker's name and address.
+    async fn check_for_clash(&self, own_address: &str) -> Result<(), Trouble> {
+        let own_name = &self.broker.settings.broker_name;
+        for topic in [EVERY_BROKERS_TOPIC.into(), own_name.clone()] {
             let asked = self.server.json(Frame::request(request::ROUTE, &TopicName { topic }));
             let Route { brokers, .. } = match asked.await {
                 Err(RequestError::Refused { code: response::TOPIC_NOT_FOUND, .. }) => continue,
                 route => route?,
             };
-            let namesakes = brokers.into_iter().filter(|broker| broker.name == *name);
-            let mut addresses = namesakes.flat_map(|broker| broker.addresses.into_values());
-            if let Some(address) = addresses.find(|address| address != own_address) {
-                return Err(Trouble::NameTaken { name: name.clone(), address });
+            for BrokerAddresses { name, addresses, .. } in brokers {
+                for address in addresses.into_values() {
+                    match (name == *own_name, address == own_address) {
+                        (true, false) => return Err(Trouble::NameTaken { name, address }),
+                        (false, true) => return Err(Trouble::AddressTaken { name, address }),
+                        _ => {}
+                    }
+                }
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Giving Halfmoon the old broker's topics and groups. What it has already is left alone.
+//! Giving Halfmoon the old broker's topics and groups. A topic that it has already is left alone.
 
 use anyhow::{Result, anyhow};
 use halfmoon_protocol::remoting::Frame;
@@ -13,25 +13,28 @@ use crate::terminal::{Plain, count, remark, say};
 pub async fn run(brokers: &Brokers) -> Result<()> {
     let groups = count(copy_groups(brokers).await?, "group");
     let topics = count(copy_topics(brokers).await?, "topic");
-    say(format!("Created {topics} and {groups}. New topics are closed to producers."))
+    say(format!("Checked {groups} and created {topics}. New topics are closed to producers."))
 }
 
+/// Running consumers may have created their groups here already, since they greet every broker.
 async fn copy_groups(Brokers { old, new }: &Brokers) -> Result<u64> {
-    let (known, mut created) = (new.groups().await?, 0);
-    for (name, group) in old.groups().await?.into_iter().filter(|(it, _)| !known.contains_key(it)) {
+    let (mut known, groups) = (new.groups().await?, old.groups().await?);
+    for (name, group) in &groups {
         // Apache RocketMQ lets push consumers ignore these, so copying them would change behaviour.
         if group.max_retries().is_some() || group.retry_delays_ms().is_some() {
-            let name = Plain(&name);
-            remark(format!(
-                "The retry settings of {name} were left out: see `halfmoon group set`."
-            ));
+            let name = Plain(name);
+            remark(format!("The retry settings of {name} are left out: see `halfmoon group set`."));
         }
-        let settings = GroupSettings::new(name.clone(), group.consume_enable, None, &[]);
+        let mut settings = match known.remove(name) {
+            Some(here) if here.consume_enable == group.consume_enable => continue,
+            Some(here) => here,
+            None => GroupSettings::new(name.clone(), true, None, &[]),
+        };
+        settings.consume_enable = group.consume_enable;
         let put = new.0.call(Frame::request(request::PUT_GROUP, &()).with_json(&settings));
-        put.await.map_err(|error| anyhow!("cannot create the group {name}: {error}"))?;
-        created += 1;
+        put.await.map_err(|error| anyhow!("cannot copy the group {name}: {error}"))?;
     }
-    Ok(created)
+    Ok(groups.len() as u64)
 }
 
 async fn copy_topics(Brokers { old, new }: &Brokers) -> Result<u64> {
