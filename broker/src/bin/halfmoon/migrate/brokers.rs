@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use halfmoon_client::{Direct, RequestError};
+use halfmoon_protocol::remoting::bodies::Sharing;
 use halfmoon_protocol::remoting::codes::{request, response};
-use halfmoon_protocol::remoting::headers::{Offset, QueryOffset, QueueName, TopicName};
+use halfmoon_protocol::remoting::headers::{GroupName, Offset, QueryOffset, QueueName, TopicName};
 use halfmoon_protocol::remoting::tools::{
     GroupList, GroupSettings, GroupTable, RuntimeInfo, TOOLS_GROUP, TopicList, TopicSettings,
     TopicTable,
@@ -70,20 +71,26 @@ impl Broker {
         Ok(all.subscription_group_table.into_iter().filter(|(it, _)| !is_system(it)).collect())
     }
 
-    /// The applications' groups that keep offsets here for `topic`, which broadcasting ones do not.
+    /// The applications' groups that read `topic`, apart from those that broadcast.
     pub async fn readers(&self, topic: &TopicSettings) -> Result<BTreeSet<Name>> {
         let name = TopicName { topic: topic.topic_name.clone() };
         let all: GroupList = self.0.json(Frame::request(request::READERS_OF_TOPIC, &name)).await?;
         let mut readers = BTreeSet::new();
         for group in all.group_list.into_iter().filter(|group| !is_system(group)) {
-            for queue in queues(topic) {
-                if self.committed(&group, &queue).await?.is_some() {
-                    readers.insert(group);
-                    break;
-                }
+            if !self.broadcasts(&group).await? {
+                readers.insert(group);
             }
         }
         Ok(readers)
+    }
+
+    /// Its having no offset would not do, since Apache RocketMQ 4 answers 0 for none.
+    async fn broadcasts(&self, group: &Name) -> Result<bool> {
+        let ask = Frame::request(request::CONSUMERS, &GroupName { group: group.clone() });
+        match self.0.json::<serde_json::Value>(ask).await {
+            Err(RequestError::Refused { code: response::CONSUMER_NOT_ONLINE, .. }) => Ok(false),
+            members => Ok(members?["messageModel"] == serde_json::json!(Sharing::Broadcast)),
+        }
     }
 
     /// The offsets that `queue` holds.
