@@ -16,7 +16,8 @@ use crate::machine::{Owned, Process, pinned, poll};
 /// The heap and collector of Apache's own start script, at 4 GB.
 const APACHE_JVM: &str = "-Xms4g -Xmx4g -XX:+UseG1GC -XX:G1HeapRegionSize=16m \
     -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0 \
-    -XX:MaxDirectMemorySize=15g -Drocketmq.broker.diskSpaceWarningLevelRatio=0.99 \
+    -XX:+AlwaysPreTouch -XX:MaxDirectMemorySize=15g \
+    -Drocketmq.broker.diskSpaceWarningLevelRatio=0.99 \
     -Drocketmq.broker.diskSpaceCleanForciblyRatio=0.99";
 
 const APACHE_SETTINGS: &[&str] = &[

@@ -64,7 +64,7 @@ impl Target {
         }
     }
 
-    /// Nothing, if there is no target or a figure is lacking.
+    /// Nothing, if there is no target or a figure is lacking or flatters Halfmoon.
     pub fn is_met(
         self,
         figure: Figure,
@@ -73,11 +73,21 @@ impl Target {
     ) -> Option<bool> {
         let ours = figure.of(halfmoon)?;
         let ratio = || Some(ours / figure.of(apache?)?);
+        if figure == Figure::Cpu && halfmoon.was_still_busy {
+            return None;
+        }
         Some(match self {
             Self::Times(factor, _) => ratio()? >= factor,
             Self::Steady(_) => {
-                let is_steady = |&second: &u64| second as f64 >= halfmoon.load.per_second / 2.0;
-                ratio()? > 1.0 && halfmoon.load.each_second.iter().all(is_steady)
+                let load = &halfmoon.load;
+                let is_steady = |seconds: &[u64], rate: f64| {
+                    seconds.iter().all(|&second| second as f64 >= rate / 2.0)
+                };
+                ratio()? > 1.0
+                    && is_steady(&load.each_second, load.per_second)
+                    && load
+                        .backlog_per_second
+                        .is_none_or(|rate| is_steady(&load.backlog_each_second, rate))
             }
             Self::Under(share, _) => ratio()? < share,
             Self::Beside(_) => return None,
@@ -109,6 +119,35 @@ pub mod tests {
         assert_eq!(is_met(&[90, 100, 80]), Some(true));
         assert_eq!(is_met(&[90, 100, 20]), Some(false));
         assert_eq!(is_met(&[9, 9, 9]), Some(false));
+    }
+
+    #[test]
+    fn a_drain_that_stalls_beside_steady_sends_is_not_steady() {
+        let drain = |seconds| {
+            let (mut run, drained) = (run_of(&[20, 20, 20]), run_of(seconds).load);
+            run.load.backlog_per_second = Some(drained.per_second);
+            run.load.backlog_each_second = drained.each_second;
+            run
+        };
+        let is_met = |seconds| {
+            Target::Steady(Flush::Sync).is_met(
+                Figure::Drained,
+                &drain(seconds),
+                Some(&drain(&[10])),
+            )
+        };
+        assert_eq!(is_met(&[90, 100, 80]), Some(true));
+        assert_eq!(is_met(&[90, 100, 0]), Some(false));
+    }
+
+    #[test]
+    fn understated_cpu_time_is_no_victory() {
+        let apache = Measurement { cpu_seconds: 9.0, ..run_of(&[10]) };
+        let is_met = |was_still_busy| {
+            let ours = Measurement { cpu_seconds: 1.0, was_still_busy, ..run_of(&[10]) };
+            Target::Under(0.25, Flush::Default).is_met(Figure::Cpu, &ours, Some(&apache))
+        };
+        assert_eq!([false, true].map(is_met), [Some(true), None]);
     }
 
     #[test]

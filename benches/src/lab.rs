@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::brokers::{Apache, Broker, Contender, Flush};
+use crate::brokers::{Apache, Broker, Contender};
 use crate::load::{DISK_RESERVE, Loader};
 use crate::machine::{free_bytes, make_cold, poll};
 use crate::plan::{HEADLINE, Method, Row, Scale};
@@ -154,7 +154,7 @@ impl Lab {
             }
             Method::Held(_) => {
                 // Long enough for the last to arrive before the first is due.
-                let flags = ["--delay-levels", "25s"];
+                let flags = ["--delay-levels", "40s"];
                 let broker =
                     Broker::halfmoon(&self.loader.binary, self.new_dir()?, &cores.broker, &flags)?;
                 let measurement = self.load(row, &broker, results)?;
@@ -185,10 +185,12 @@ impl Lab {
             Method::Timed(flags) => bench(flags).lasting(warm_up, short),
             Method::Unpinned => loader.bench(broker, &cores.all, name, "").lasting(warm_up, short),
             Method::HalfRate => {
-                let (_, peak) =
-                    results.faster(Flush::Sync).context("the headline row is lacking")?;
-                bench(&format!("--rate {:.0}", (peak / 2.0).max(1.0))).lasting(warm_up, medium)
+                let rate = results.latency_rate().context("the headline row is lacking")?;
+                bench(&format!("--rate {rate:.0}")).lasting(warm_up, medium)
             }
+            Method::Topics => bench("--topics 1000 --queues 2")
+                .lasting(self.scale.topics_warm_up, short)
+                .open_ended(),
             Method::Deferred(flags) => bench(&format!("{flags} --count {deferred}")),
             Method::Timers => bench(&format!("--mode timers --count {deferred}")),
             Method::Held(flags) => bench(&format!("{flags} --count {}", self.scale.held)),

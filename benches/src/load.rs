@@ -20,11 +20,13 @@ const JAVA_OPTIONS: &str = "-Xms1g -Xmx1g -XX:+UseSerialGC -Drocketmq.log.level=
 pub const DISK_RESERVE: u64 = 4 << 30;
 /// How much longer than planned a load may take.
 const OVERTIME: Duration = Duration::from_secs(150);
+/// How long a load may take if its length depends on the broker.
+const OPEN_ENDED: Duration = Duration::from_secs(400);
 
 /// A load program, ready to start.
 pub struct Load {
     command: Command,
-    planned: Duration,
+    limit: Duration,
     /// A JVM that is confined to one busy core takes minutes to compile, so it is pinned late.
     pin_after: Option<Duration>,
 }
@@ -41,7 +43,7 @@ impl Loader {
         let mut command = pinned(cores, &self.binary);
         command.args(["bench", "--json", "--patience", "70s", "--server", &broker.name_server]);
         command.args(["--name", name]).args(flags.split_whitespace());
-        Load { command, planned: Duration::ZERO, pin_after: None }
+        Load { command, limit: OPEN_ENDED, pin_after: None }
     }
 
     pub fn java(
@@ -58,9 +60,9 @@ impl Loader {
         command.arg(format!("-Duser.home={}", broker.dir.path().display()));
         command.args(["halfmoon.load.Load", &broker.name_server, &format!("{name}-0"), mode]);
         command.args([warm_up, seconds].map(|seconds| seconds.to_string()));
-        let (planned, pin_after) =
-            (Duration::from_secs(warm_up + seconds), Duration::from_secs(warm_up));
-        Ok(Load { command, planned, pin_after: Some(pin_after) })
+        let (limit, pin_after) =
+            (Duration::from_secs(warm_up + seconds) + OVERTIME, Duration::from_secs(warm_up));
+        Ok(Load { command, limit, pin_after: Some(pin_after) })
     }
 
     /// Has one message acknowledged.
@@ -75,30 +77,37 @@ impl Loader {
         broker.process.settle(self.settling)?;
         let before = broker.process.cpu_seconds()?;
         let (load, broker_cores) = self.run(broker, load)?;
-        if !broker.process.settle(self.settling)? {
+        let was_still_busy = !broker.process.settle(self.settling)?;
+        if was_still_busy {
             eprintln!("  (the broker was still busy, so its CPU time is understated)");
         }
         let cpu_seconds = broker.process.cpu_seconds()? - before;
         let peak_megabytes = broker.process.peak_megabytes()?;
-        Ok(Measurement { load, cpu_seconds, broker_cores, peak_megabytes, start_seconds: 0.0 })
+        Ok(Measurement {
+            load,
+            cpu_seconds,
+            was_still_busy,
+            broker_cores,
+            peak_megabytes,
+            start_seconds: 0.0,
+        })
     }
 
     /// Gives the load's report, and the cores that the broker used in its measured part.
     pub fn run(&self, broker: &Broker, mut load: Load) -> Result<(LoadReport, Option<f64>)> {
         let dir = broker.dir.path();
         let (mut child, started, mut samples) = (load.start(dir)?, Instant::now(), Vec::new());
-        let status =
-            poll("the load to end", Duration::from_millis(100), load.planned + OVERTIME, || {
-                ensure!(free_bytes(dir)? > DISK_RESERVE, "the disk is nearly full");
-                samples.push((Timestamp::now().as_millisecond(), broker.process.cpu_seconds()?));
-                let status = child.0.try_wait()?;
-                if status.is_none()
-                    && load.pin_after.take_if(|after| started.elapsed() >= *after).is_some()
-                {
-                    child.process().pin(&self.cores.load)?;
-                }
-                Ok(status)
-            })?;
+        let status = poll("the load to end", Duration::from_millis(100), load.limit, || {
+            ensure!(free_bytes(dir)? > DISK_RESERVE, "the disk is nearly full");
+            samples.push((Timestamp::now().as_millisecond(), broker.process.cpu_seconds()?));
+            let status = child.0.try_wait()?;
+            if status.is_none()
+                && load.pin_after.take_if(|after| started.elapsed() >= *after).is_some()
+            {
+                child.process().pin(&self.cores.load)?;
+            }
+            Ok(status)
+        })?;
         // A load whose audit fails still reports.
         let complaint = fs::read_to_string(dir.join("load.log"))?;
         let report: LoadReport = serde_json::from_slice(&fs::read(dir.join("load.json"))?)
@@ -118,7 +127,12 @@ impl Load {
     /// Makes `halfmoon bench` a timed run.
     pub fn lasting(mut self, warm_up: u64, seconds: u64) -> Self {
         self.command.args([format!("--warm-up={warm_up}s"), format!("--duration={seconds}s")]);
-        Self { planned: Duration::from_secs(warm_up + seconds), ..self }
+        Self { limit: Duration::from_secs(warm_up + seconds) + OVERTIME, ..self }
+    }
+
+    /// Allows for a long set-up before a timed run.
+    pub fn open_ended(self) -> Self {
+        Self { limit: self.limit.max(OPEN_ENDED), ..self }
     }
 
     pub fn start(&mut self, dir: &Path) -> Result<Owned> {

@@ -20,8 +20,10 @@ pub enum Method {
     Headline,
     Timed(&'static str),
     Unpinned,
-    /// At half of the rate that `SYNC_FLUSH` reached in the headline.
+    /// At a fixed rate that follows from Apache's peaks in the headline.
     HalfRate,
+    /// Warmed for longer, because Apache creates each queue's file at its first message.
+    Topics,
     /// 100,000 messages that the broker holds for a while.
     Deferred(&'static str),
     /// As `Deferred`, but only Apache 5 has timers.
@@ -114,7 +116,7 @@ pub const ROWS: &[Row] = &[
         Line("100,000 retries falling due", Rate, Times(1.0, Sync)),
     ] },
     // The last to meet `SYNC_FLUSH`, because the topics stay and would slow it in later rows.
-    Row { name: "topics", method: Method::Timed("--topics 1000 --queues 2"), lines: &[
+    Row { name: "topics", method: Method::Topics, lines: &[
         Line("1,000 topics", Rate, Steady(Sync)),
     ] },
     Row { name: "held-halves", method: Method::Held("--mode checks --delay 25s"), lines: &[
@@ -177,6 +179,7 @@ pub struct Scale {
     pub jvm_warm_up: u64,
     pub headline: u64,
     pub warm_up: u64,
+    pub topics_warm_up: u64,
     pub short: u64,
     /// For latency, the backlog and the stock client's transactions.
     pub medium: u64,
@@ -194,6 +197,7 @@ impl Scale {
         jvm_warm_up: 30,
         headline: 60,
         warm_up: 2,
+        topics_warm_up: 10,
         short: 6,
         medium: 12,
         sustained: 300,
@@ -208,6 +212,7 @@ impl Scale {
         jvm_warm_up: 1,
         headline: 2,
         warm_up: 1,
+        topics_warm_up: 1,
         short: 1,
         medium: 1,
         sustained: 5,

@@ -23,6 +23,7 @@ pub struct LoadReport {
     /// When the measured part began and ended, in milliseconds since 1970.
     pub window_ms: [i64; 2],
     pub each_second: Vec<u64>,
+    pub backlog_each_second: Vec<u64>,
     pub audit: Option<BTreeMap<String, u64>>,
 }
 
@@ -45,6 +46,9 @@ pub struct Measurement {
     pub load: LoadReport,
     /// From before the load began until the broker was idle again.
     pub cpu_seconds: f64,
+    /// The broker did not become idle in time, so `cpu_seconds` is understated.
+    #[serde(default)]
+    pub was_still_busy: bool,
     /// In the measured part of the load.
     pub broker_cores: Option<f64>,
     pub peak_megabytes: f64,
@@ -112,6 +116,12 @@ impl Results {
             Some((apache, self.measurement(HEADLINE, apache.into())?.load.per_second))
         });
         rated.max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// Half of Apache's default peak, but no more than `SYNC_FLUSH` can carry.
+    pub fn latency_rate(&self) -> Option<f64> {
+        let (default, sync) = (self.faster(Flush::Default)?.1, self.faster(Flush::Sync)?.1);
+        Some((default / 2.0).min(sync * 0.8).max(1.0))
     }
 
     /// The Apache broker that Halfmoon is compared with in this row, once that is known.

@@ -69,7 +69,10 @@ fn measured(entry: Option<&Entry>) -> Option<&Measurement> {
 }
 
 fn cell(figure: Figure, entry: Option<&Entry>) -> String {
+    let is_understated =
+        figure == Figure::Cpu && measured(entry).is_some_and(|it| it.was_still_busy);
     match measured(entry).and_then(|measurement| figure.of(measurement)) {
+        Some(value) if is_understated => format!("over {}, still busy", figure.show(value)),
         Some(value) => figure.show(value),
         None if entry.is_some() => "**failed**".into(),
         None => "not measured".into(),
@@ -147,6 +150,21 @@ mod tests {
         );
         assert!(table.contains("| 6,000/s | not measured |  | 7× |  |"), "{table}");
         assert!(table.contains("nothing pinned | **failed** | not measured"), "{table}");
+    }
+
+    #[test]
+    fn latency_is_measured_at_a_rate_that_both_configurations_carry() {
+        let rate = |default, sync| {
+            let mut results = Results::default();
+            for (flush, peak) in [(Flush::Default, default), (Flush::Sync, sync)] {
+                let (revision, date, machine) = Default::default();
+                let entry = Entry { revision, date, machine, outcome: Ok(run_of(&[peak])) };
+                results.insert(HEADLINE, Apache::versions(flush)[0].into(), entry);
+            }
+            results.latency_rate()
+        };
+        assert_eq!(rate(1000, 900), Some(500.0));
+        assert_eq!(rate(1000, 500), Some(400.0));
     }
 
     #[test]

@@ -67,6 +67,7 @@ pub async fn consume(
         while let Some(delivery) = messages.next().await {
             match run.recognize(delivery.body()) {
                 Some(_) if run.workload.mode == Mode::Retries && delivery.redeliveries() == 0 => {
+                    run.send_back();
                     delivery.retry_later();
                     continue;
                 }
@@ -107,7 +108,7 @@ impl Backlog {
             let offset = delivery.offset();
             let expected = next_offsets.insert(delivery.queue(), offset + 1).unwrap_or(offset);
             let mut tally = run.tally.lock();
-            tally.drained += 1;
+            run.drain(&mut tally);
             tally.audit.faults.missing += offset.saturating_sub(expected);
             tally.audit.faults.duplicated += u64::from(offset < expected);
             tally.audit.faults.damaged += u64::from(Stamp::read(delivery.body()).is_none());

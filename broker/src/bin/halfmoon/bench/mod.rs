@@ -39,6 +39,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to go on listening for messages that should not come.
 const LINGER: Duration = Duration::from_millis(250);
 const TOPICS_CREATED_AT_ONCE: usize = 32;
+/// Apache rewrites its list of topics for each new one, and can fall far behind. Asking again is safe.
+const CREATION_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Measure a broker, Halfmoon or Apache RocketMQ, and audit every message
 #[derive(clap::Args)]
@@ -81,7 +83,7 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
     server.connect().await?;
     let options = ConnectOptions::new().name("halfmoon-bench").request_timeout(REQUEST_TIMEOUT);
     let connect = || options.clone().connect(server.address());
-    let client = connect().await?;
+    let client = options.clone().retry_for(CREATION_PATIENCE).connect(server.address()).await?;
     let creations = stream::iter(&*topics).map(|topic| client.create_topic(topic, workload.queues));
     creations.buffer_unordered(TOPICS_CREATED_AT_ONCE).try_collect::<()>().await?;
 

@@ -54,6 +54,8 @@ pub struct Report {
     /// The processor time that this program took, as a number of cores.
     load_cores: f64,
     each_second: Vec<u64>,
+    /// Empty if there was no backlog.
+    backlog_each_second: Vec<u64>,
     /// Absent if there was no consumer to audit.
     pub audit: Option<Faults>,
 }
@@ -90,6 +92,10 @@ impl Report {
         let elapsed = (to.elapsed - from.elapsed).as_secs_f64();
         let seconds = if workload.is_deferred() { tally.busy.as_secs_f64() } else { elapsed };
         let rate = |count: u64| if seconds > 0.0 { count as f64 / seconds } else { 0.0 };
+        // A stall at the end leaves no entry, and must show as zero.
+        let whole_seconds = |counts: &[u64]| -> Vec<u64> {
+            counts.iter().copied().chain(std::iter::repeat(0)).take(elapsed as usize).collect()
+        };
         let is_audited = workload.groups > 0 || workload.backlog.is_some();
         Self {
             per_second: rate(to.counted - from.counted),
@@ -103,7 +109,11 @@ impl Report {
             send_latency: Latency::of(&tally.send_latency),
             delivery_latency: Latency::of(&tally.delivery_latency),
             load_cores: (to.cpu - from.cpu).as_secs_f64() / elapsed,
-            each_second: tally.each_second.iter().copied().take(elapsed as usize).collect(),
+            each_second: whole_seconds(&tally.each_second),
+            backlog_each_second: match workload.backlog {
+                Some(_) => whole_seconds(&tally.drained_each_second),
+                None => Vec::new(),
+            },
             audit: is_audited.then(|| tally.audit.close()),
         }
     }

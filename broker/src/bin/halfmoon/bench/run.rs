@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::audit::Audit;
 use super::stamp::Stamp;
-use super::workload::Workload;
+use super::workload::{Mode, Workload};
 
 /// Senders wait while this many messages are undelivered. A broker that takes sends faster than it
 /// delivers them would otherwise spend the run on messages that never count.
@@ -42,9 +42,11 @@ pub struct Tally {
     last_counted: Duration,
     /// The time from the first of them to the last, without long pauses.
     pub busy: Duration,
-    /// The most acknowledged messages that had yet to count.
+    /// The most acknowledged messages that had yet to count. Retries wait only once sent back.
     pub most_waiting: u64,
+    retries_waiting: u64,
     pub drained: u64,
+    pub drained_each_second: Vec<u64>,
     /// In microseconds, as is the next.
     pub send_latency: Histogram<u64>,
     pub delivery_latency: Histogram<u64>,
@@ -66,7 +68,9 @@ impl Run {
             last_counted: Duration::ZERO,
             busy: Duration::ZERO,
             most_waiting: 0,
+            retries_waiting: 0,
             drained: 0,
+            drained_each_second: Vec::new(),
             send_latency: histogram(),
             delivery_latency: histogram(),
         };
@@ -132,8 +136,10 @@ impl Run {
         let now = tally.started.elapsed();
         tally.last_acknowledged = now;
         tally.acknowledged += sequences.end - sequences.start;
-        tally.most_waiting =
-            tally.most_waiting.max(tally.acknowledged.saturating_sub(tally.counted));
+        if self.workload.mode != Mode::Retries {
+            tally.most_waiting =
+                tally.most_waiting.max(tally.acknowledged.saturating_sub(tally.counted));
+        }
         if due >= self.workload.warm_up() {
             record(&mut tally.send_latency, now.saturating_sub(due));
         }
@@ -152,8 +158,22 @@ impl Run {
         stamp.filter(|stamp| stamp.run == self.id)
     }
 
+    pub fn send_back(&self) {
+        let mut tally = self.tally.lock();
+        tally.retries_waiting += 1;
+        tally.most_waiting = tally.most_waiting.max(tally.retries_waiting);
+    }
+
+    /// Counts one message of the backlog.
+    pub fn drain(&self, tally: &mut Tally) {
+        tally.drained += 1;
+        let now = tally.started.elapsed();
+        self.add_to_second(&mut tally.drained_each_second, now);
+    }
+
     pub fn receive(&self, group: usize, stamp: Stamp) {
         let mut tally = self.tally.lock();
+        tally.retries_waiting = tally.retries_waiting.saturating_sub(1);
         let is_wanted = stamp.sequence < tally.sent && self.workload.is_wanted(stamp.sequence);
         if !tally.audit.receive(group, stamp, is_wanted) {
             return;
@@ -171,12 +191,16 @@ impl Run {
             tally.busy += pause;
         }
         tally.counted += 1;
+        self.add_to_second(&mut tally.each_second, now);
+        self.room.add_permits(1);
+    }
+
+    fn add_to_second(&self, seconds: &mut Vec<u64>, now: Duration) {
         if let Some(measured) = now.checked_sub(self.workload.warm_up()) {
             let second = measured.as_secs() as usize;
-            tally.each_second.resize(second + 1, 0);
-            tally.each_second[second] += 1;
+            seconds.resize(second + 1, 0);
+            seconds[second] += 1;
         }
-        self.room.add_permits(1);
     }
 }
 
