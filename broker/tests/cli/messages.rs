@@ -1,7 +1,11 @@
 //! `halfmoon send` and `halfmoon consume`.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use crate::harness::{Shell, assert_says, eventually};
@@ -103,4 +107,80 @@ fn a_watcher_stops_at_its_limit_within_a_burst() {
     shell.run_with_input("send steps --order-by job", b"a\nb\nc\n");
     let shown = shell.ok("consume steps --since start -n 2");
     assert_eq!(shown.lines().filter_map(|line| line.chars().last()).collect::<String>(), "ab");
+}
+
+#[test]
+fn utf_16_input_is_refused_whole() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("");
+    shell.ok("topic create lines");
+    for encode in [u16::to_le_bytes, u16::to_be_bytes] {
+        let input: Vec<_> = "\u{feff}one\r\ntwo\r\n".encode_utf16().flat_map(encode).collect();
+        let refused = shell.run_with_input("send lines", &input);
+        assert_eq!(refused.status.code(), Some(1));
+        assert_says(&refused.stderr, &["UTF-16", "save it as UTF-8"]);
+    }
+    assert_eq!(shell.json("topic show lines")["messages"], 0);
+}
+
+#[test]
+fn a_filter_on_a_group_asks_first() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("");
+    shell.ok("send orders one --tag paid");
+    for filter in ["--tag piad", "--sql 'total > 1'"] {
+        shell.fails(&format!("consume orders -g audit --idle 1s {filter}"), &["audit", "--yes"]);
+    }
+    assert_eq!(shell.ok("consume orders -g audit --tag paid --yes -n 1 --raw"), "one\n");
+}
+
+#[test]
+fn a_retry_from_another_topic_names_it() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("--delay-levels '1s 1s 1s'");
+    shell.ok("topic create other");
+    shell.run_with_input("send orders", b"one\n");
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let client = halfmoon_client::connect(&broker.server).await.unwrap();
+        for group in ["lines", "bodies"] {
+            let mut orders = client.consumer(group).subscribe("orders").stream().await.unwrap();
+            orders.next().await.unwrap().retry_later();
+            orders.shutdown().await.unwrap();
+        }
+    });
+    assert_says(&shell.ok("consume other -g lines -n 1"), &["(retry 1) (from orders)  one"]);
+    let raw = shell.run("consume other -g bodies -n 1 --raw");
+    assert_eq!(raw.stdout, "one\n");
+    assert_says(&raw.stderr, &["retry from orders"]);
+    assert!(!shell.ok("consume orders -g fresh -n 1").contains("from"));
+}
+
+#[test]
+fn a_message_that_cannot_be_printed_spends_no_retry() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("");
+    shell.ok("send orders one");
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    let (_, closed) = io::pipe().unwrap();
+    for (output, code) in [(Stdio::from(full), 1), (closed.into(), 0)] {
+        let ran = shell.command("consume orders -g audit -n 1").stdout(output).output().unwrap();
+        assert_eq!(ran.status.code(), Some(code));
+    }
+    assert_eq!(shell.json("consume orders -g audit -n 1")["redeliveries"], 0);
+}
+
+#[test]
+fn a_signal_stops_a_consumer_whose_output_is_blocked() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("");
+    shell.run_with_input("send large", &vec![b'x'; 2 << 20]);
+    for signal in ["TERM", "INT"] {
+        let mut child = shell.command("consume large -g audit --raw").spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let kill = format!("kill -{signal} {}", child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        eventually("the consumer to end", || child.try_wait().unwrap().is_some());
+        assert!(child.wait().unwrap().success());
+        assert_eq!(shell.json("group show audit")["lag"], 1);
+    }
 }

@@ -1,4 +1,4 @@
-//! A message in the application's hands, and the three ways in which it can leave them.
+//! A message in the application's hands, and the ways in which it can leave them.
 
 use std::fmt;
 use std::ops::Deref;
@@ -36,6 +36,14 @@ impl Delivery {
     /// Makes the message one of the group's dead letters, without further attempts.
     pub fn give_up(mut self) {
         self.fail(true);
+    }
+
+    /// For a consumer about to shut down: spends no retry, and keeps the group's offset before the
+    /// message, so that whoever reads the queue next gets it. This consumer does not offer it again.
+    pub fn leave_unfinished(mut self) {
+        if let Some(lease) = self.lease.take() {
+            lease.put_aside();
+        }
     }
 
     fn fail(&mut self, gives_up: bool) {

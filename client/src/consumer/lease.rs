@@ -120,7 +120,7 @@ impl Lease {
         }
     }
 
-    /// Ends the work on a message that stays unfinished, to be offered again.
+    /// Ends the work on a message that stays unfinished.
     pub fn put_aside(&self) {
         self.state.lock().in_work -= 1;
         self.changed.notify_one();

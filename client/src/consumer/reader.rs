@@ -26,6 +26,7 @@ const PULL_WAIT: Duration = Duration::from_secs(15);
 /// Apache's brokers look for expired pulls only this often.
 const PULL_SLACK: Duration = Duration::from_secs(5);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const RECOMMIT_INTERVAL: Duration = Duration::from_secs(5);
 const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// Brokers keep a lock for twice as long as clients trust it.
 const LOCK_TRUST: Duration = Duration::from_secs(30);
@@ -205,7 +206,8 @@ impl Reader {
         Ok(Pulled::Found(records, next))
     }
 
-    /// The first commit is made at once, so that a member which takes over starts no later.
+    /// The first commit is made at once, so that a member which takes over starts no later. An idle
+    /// queue's is repeated, since the last owner's final commit may land after ours and rewind it.
     ///
     /// Ends only if the group's offset was moved while this queue was stuck. Pulls may not tell of
     /// that, and it is how an operator gets an ordered consumer past a message.
@@ -217,11 +219,12 @@ impl Reader {
         if self.settings.is_broadcast {
             return pending().await;
         }
-        let mut moving_at = Instant::now();
+        let (mut moving_at, mut committed_at) = (Instant::now(), Instant::now());
         loop {
             let offset = lease.committable();
-            if *stored != Some(offset) {
-                moving_at = Instant::now();
+            let is_due = !lease.has_unfinished() && committed_at.elapsed() >= RECOMMIT_INTERVAL;
+            if *stored != Some(offset) || is_due {
+                (moving_at, committed_at) = (Instant::now(), Instant::now());
                 match self.commit(offset).await {
                     Ok(()) => *stored = Some(offset),
                     Err(error) => tracing::debug!(queue = ?self.name, %error, "a commit failed"),
@@ -265,14 +268,17 @@ impl Reader {
         let Failed { record, local_retries, gives_up } = failed;
         let Settings { is_ordered, is_broadcast, retry_pause, .. } = *self.settings;
         let redeliveries = record.redeliveries.saturating_add(local_retries);
-        let gives_up = gives_up || redeliveries >= self.settings.max_redeliveries();
+        let limit = self.settings.max_redeliveries();
+        // A broker that can see the limit reached applies the group's own, and names it as the reason.
+        let forbids_retry = gives_up || (record.redeliveries < limit && redeliveries >= limit);
+        let gives_up = gives_up || redeliveries >= limit;
         let (id, topic) = (record.message.id(), record.message.original_topic());
         if gives_up && is_broadcast {
             tracing::warn!(id, topic, redeliveries, "skipping a message that was given up on");
             return lease.finish(record.offset);
         }
         if gives_up || !(is_ordered || is_broadcast) {
-            match self.send_back(&record, gives_up).await {
+            match self.send_back(&record, forbids_retry).await {
                 Ok(()) => return lease.finish(record.offset),
                 Err(error) => tracing::warn!(id, topic, %error, "cannot return a failed message"),
             }
@@ -282,13 +288,12 @@ impl Reader {
         lease.offer(record, local_retries.saturating_add(1));
     }
 
-    async fn send_back(&self, record: &Record, gives_up: bool) -> Result<(), RequestError> {
+    async fn send_back(&self, record: &Record, forbids_retry: bool) -> Result<(), RequestError> {
         let limit = self.settings.max_redeliveries();
         let header = headers::SendBack {
             position: record.position,
             group: self.settings.group.clone(),
-            // A broker that can see the limit reached says so in the dead letter.
-            delay_level: if gives_up && record.redeliveries < limit { -1 } else { 0 },
+            delay_level: if forbids_retry { -1 } else { 0 },
             max_redeliveries: Some(limit.try_into().unwrap_or(i32::MAX)),
             message_id: record.message.id().map(String::from),
             topic: Some(record.message.original_topic().into()),

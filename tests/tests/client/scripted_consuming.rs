@@ -187,3 +187,29 @@ async fn an_ordered_consumer_hands_nothing_out_while_its_lock_is_withheld() {
     // This broker stores no offset, so the new lease starts over.
     assert_eq!(take_texts(&mut messages, 3).await, ["0", "1", "2"]);
 }
+
+#[tokio::test]
+async fn giving_up_forbids_a_retry_even_at_the_clients_limit() {
+    let levels = Log::default();
+    let log = levels.clone();
+    let stage = Stage::set(move |frame| {
+        if frame.code == request::SEND_BACK {
+            log.push(frame.header::<headers::SendBack>().unwrap().delay_level);
+        }
+        None
+    });
+    let stage = stage.await;
+    let mut messages = stage.consumer.max_redeliveries(0).stream().await.unwrap();
+    next(&mut messages).await.give_up();
+    assert_eq!(levels.at_least(1).await, [-1]);
+    next(&mut messages).await.retry_later();
+    assert_eq!(levels.at_least(2).await, [-1, 0]);
+}
+
+#[tokio::test]
+async fn an_idle_consumer_commits_again_in_case_a_late_hand_over_rewound_the_offset() {
+    let stage = Stage::set(|_| None).await;
+    let mut messages = stage.consumer.stream().await.unwrap();
+    take_texts(&mut messages, 3).await;
+    stage.commits.until("a repeated commit", |commits| commits.ends_with(&[3, 3])).await;
+}

@@ -2,23 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
-use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use halfmoon_client::{Client, Delivery, Filter, Messages, Received, StartAt, TopicError};
 use halfmoon_protocol::{Name, Timestamp, api};
 use serde::Serialize;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::remote::{NameServer, group_name, topic_name};
 use crate::serve::stop_signal;
-use crate::terminal::{Paint, Plain, remark, say, say_json, write_bytes};
+use crate::terminal::{Paint, Plain, confirm, remark, say, say_json, write_bytes};
 use crate::{examples, times};
 
 /// The group that RocketMQ's own tools read as, which every broker has and which is owed nothing.
 const ONLOOKERS: &str = "TOOLS_CONSUMER";
+
+/// How long a stop waits for the message that is being printed.
+const PRINT_GRACE: Duration = Duration::from_secs(1);
 
 const BURST_TIME: Duration = Duration::from_millis(50);
 const BURST_MESSAGES: usize = 512;
@@ -60,12 +63,22 @@ pub struct Consume {
     /// Print a line of JSON for each message
     #[arg(long)]
     json: bool,
+    /// Do not ask before a filter makes the group skip messages
+    #[arg(short, long)]
+    yes: bool,
     #[command(flatten)]
     server: NameServer,
 }
 
 impl Consume {
     pub async fn run(self) -> Result<()> {
+        if let Some(group) = &self.group
+            && (self.sql.is_some() || !self.tag.is_empty())
+        {
+            let question =
+                format!("Also consume for {group}, unprinted, all that the filter leaves out?");
+            confirm(&question, self.yes)?;
+        }
         let mut messages = self.join(&self.server.connect().await?).await?;
         let printed = self.print_until_done(&mut messages).await;
         // Also after a failure, so that what was printed is not delivered again.
@@ -102,18 +115,26 @@ impl Consume {
     }
 
     async fn print_until_done(&self, messages: &mut Messages) -> Result<()> {
-        let mut stop = pin!(stop_signal()?);
+        let stop = stop_signal()?.shared();
         let mut left = self.limit.unwrap_or(usize::MAX);
         while left > 0 {
             let next = tokio::select! {
                 biased;
-                () = &mut stop => None,
+                () = stop.clone() => None,
                 next = messages.next() => next,
                 () = sleep(self.idle.unwrap_or(Duration::MAX)) => None,
             };
             let Some(message) = next else { break };
             for message in self.burst(message, messages).await.into_iter().take(left) {
-                self.print(&message)?;
+                let printed = tokio::select! {
+                    biased;
+                    printed = self.print(&message) => Some(printed),
+                    () = stop.clone().then(|()| sleep(PRINT_GRACE)) => None,
+                };
+                let Some(Ok(())) = printed else {
+                    message.leave_unfinished();
+                    return printed.unwrap_or(Ok(()));
+                };
                 message.ack();
                 left -= 1;
             }
@@ -140,27 +161,39 @@ impl Consume {
         burst
     }
 
-    fn print(&self, message: &Received) -> Result<()> {
-        if self.json {
-            say_json(&Json::of(message))
-        } else if !self.raw {
-            say(describe(message))
-        } else if io::stdout().is_terminal() {
-            say(body(message))
-        } else {
-            write_bytes(&[message.body(), &b"\n"[..]].concat())
-        }
+    /// Writes on another thread, so that a signal is heard while standard output is blocked.
+    async fn print(&self, message: &Received) -> Result<()> {
+        let is_foreign = message.topic() != &*self.topic;
+        let (json, raw, message) = (self.json, self.raw, message.clone());
+        let printing = spawn_blocking(move || {
+            if raw && is_foreign {
+                remark(format!("The next message is a retry from {}.", Plain(message.topic())));
+            }
+            if json {
+                say_json(&Json::of(&message))
+            } else if !raw {
+                say(describe(&message, is_foreign))
+            } else if io::stdout().is_terminal() {
+                say(body(&message))
+            } else {
+                write_bytes(&[message.body(), &b"\n"[..]].concat())
+            }
+        });
+        printing.await?
     }
 }
 
 /// A message on one line: when it was stored, where, its labels, and its body.
-fn describe(message: &Received) -> String {
+fn describe(message: &Received, names_topic: bool) -> String {
     let place = format!("{}:{}", message.queue(), message.offset());
     let mut parts = vec![times::instant(message.stored_at().into()).faint(), place.faint()];
     parts.extend(message.tag().map(|tag| format!("[{}]", Plain(tag)).accent()));
     parts.extend(message.keys().map(|key| format!("#{}", Plain(key)).good()));
     if message.redeliveries() > 0 {
         parts.push(format!("(retry {})", message.redeliveries()).wary());
+    }
+    if names_topic {
+        parts.push(format!("(from {})", Plain(message.topic())).wary());
     }
     format!("{}  {}", parts.join(" "), body(message))
 }

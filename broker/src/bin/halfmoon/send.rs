@@ -1,10 +1,11 @@
 //! `halfmoon send`: one message from an argument, or one for each line of standard input.
 
 use std::io::{self, IsTerminal};
+use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, future};
 use halfmoon_client::{Client, Message, Receipt};
@@ -126,9 +127,19 @@ fn lines() -> impl Stream<Item = Result<(usize, Bytes)>> {
             AnyDelimiterCodecError::Io(error) => anyhow!("cannot read standard input: {error}"),
             _ => anyhow!("stopped at line {number}: it is over 4 MiB; send a shorter message"),
         })?;
+        if number == 1 && matches!(line[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            bail!(
+                "nothing was sent, as the input begins with a UTF-16 byte order mark; \
+                 save it as UTF-8, or pipe it through `iconv -f UTF-16 -t UTF-8`"
+            );
+        }
         let text = line.strip_suffix(b"\r").unwrap_or(&line);
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         Ok((number, line.slice_ref(text)))
+    });
+    // Lines are sent ahead of their turn, so none may follow one that is refused.
+    let lines = lines.scan(false, |has_failed, line| {
+        future::ready((!mem::replace(has_failed, line.is_err())).then_some(line))
     });
     lines.try_filter(|(_, line)| future::ready(!line.is_empty()))
 }
