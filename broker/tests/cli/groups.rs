@@ -15,7 +15,7 @@ fn a_group_shows_its_members_and_its_lag() {
     assert_eq!(shell.ok("group list"), list);
     assert_says(&shell.ok("group show shipping"), &["2 messages", "OLDEST WAITING", " ago"]);
 
-    let _member = shell.start("consume orders -g shipping --tag paid");
+    let _member = shell.start("consume orders -g shipping --yes --tag paid");
     eventually("the lag to go", || shell.json("group show shipping")["lag"] == 0);
     assert_says(&shell.ok("group show shipping"), &["1 member", "halfmoon-cli@", "orders (paid)"]);
     shell.fails("group show shiping", &["did you mean shipping?"]);

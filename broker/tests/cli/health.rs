@@ -153,6 +153,6 @@ fn the_doctor_tells_why_a_transaction_is_stuck_and_that_members_disagree() {
     finds("of hung is stuck: no producer is online");
 
     let _members =
-        ["paid", "void"].map(|tag| shell.start(&format!("consume orders -g g -t {tag}")));
+        ["paid", "void"].map(|tag| shell.start(&format!("consume orders -g g --yes -t {tag}")));
     finds("The members of g disagree about orders");
 }
