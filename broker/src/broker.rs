@@ -18,8 +18,8 @@ use crate::warnings::Warnings;
 use crate::writer::{self, Outcomes, Submission};
 use crate::{Addresses, Settings};
 
-/// What a command holds besides a body, roughly.
-const COMMAND_BYTES: usize = 512;
+/// What a command holds besides what its request brought, roughly.
+const COMMAND_BYTES: usize = 256;
 
 pub struct Broker {
     pub settings: Settings,
@@ -76,11 +76,15 @@ impl Broker {
         }
     }
 
-    /// Queues `commands`, whose bodies hold `body_bytes`. They are applied whether or not anyone
+    /// Queues `commands`, whose requests held `request_bytes`. They are applied whether or not anyone
     /// waits for the outcomes, which arrive once they are durable.
-    pub fn submit(&self, commands: Vec<Command>, body_bytes: usize) -> oneshot::Receiver<Outcomes> {
+    pub fn submit(
+        &self,
+        commands: Vec<Command>,
+        request_bytes: usize,
+    ) -> oneshot::Receiver<Outcomes> {
         let (reply, outcomes) = oneshot::channel();
-        let bytes = body_bytes + COMMAND_BYTES * commands.len();
+        let bytes = request_bytes + COMMAND_BYTES * commands.len();
         self.writer.push(Submission { commands, bytes, reply });
         outcomes
     }
@@ -113,9 +117,18 @@ impl Broker {
         &self,
         proposal: P,
     ) -> impl Future<Output = Result<P::Output, Failure>> + use<P> {
+        self.propose_holding(proposal, 0)
+    }
+
+    /// Like [`propose`](Self::propose), for one that holds `bytes` of a client's.
+    pub fn propose_holding<P: Proposal>(
+        &self,
+        proposal: P,
+        bytes: usize,
+    ) -> impl Future<Output = Result<P::Output, Failure>> + use<P> {
         let outcomes = self.trailing_offsets.drain(|mut commands| {
             commands.push(proposal.into());
-            self.submit(commands, 0)
+            self.submit(commands, bytes)
         });
         async move {
             let last = outcomes.await.ok().and_then(|mut outcomes| outcomes.pop());

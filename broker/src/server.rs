@@ -57,7 +57,7 @@ pub enum StartError {
 
 /// The store failed while the broker ran.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}; everything acknowledged is on the disk, so fix the cause and start the broker again")]
+#[error("{0}; {}", .0.remedy())]
 pub struct RunError(halfmoon_store::Error);
 
 impl Server {

@@ -10,6 +10,12 @@ pub const BODY_BYTES: usize = 4 << 20;
 /// left for the properties that the broker adds.
 pub const PROPERTIES_BYTES: usize = 32_000;
 
+/// The properties of a consumer's own copy of a message, which has some of those additions already.
+pub const RESENT_PROPERTIES_BYTES: usize = 32_400;
+
+/// The producer groups of one connection.
+pub const PRODUCER_GROUPS_PER_CONNECTION: usize = 1000;
+
 /// A topic's name. Clients read its length as a signed byte.
 pub const TOPIC_NAME_BYTES: usize = 127;
 

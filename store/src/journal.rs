@@ -9,13 +9,15 @@
 //! whole batch. That batch's [`Head`] says where its record is. Recovery replays from there, and
 //! the ring is never overwritten past it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rocksdb::WriteBatch;
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 
 use crate::db::Db;
 use crate::format::journal::{Header, PAGE, RING, Salt};
@@ -24,14 +26,15 @@ use crate::{Error, Result};
 
 /// A larger batch goes through RocksDB's own log instead.
 const LARGEST_BATCH: usize = (RING / 4) as usize;
-/// On its first lap the file is filled with this many zeros at a time, ahead of the records.
-const GROW_BY: u64 = 512 << 10;
+/// The file starts as one hole. On the first lap this much at a time is filled with zeros, ahead of
+/// the records, so that they overwrite from the start.
+const FILL_AHEAD: u64 = 512 << 10;
 
 pub(crate) struct Journal {
     file: File,
     salt: Salt,
-    /// How much of the ring the file has.
-    grown_to: u64,
+    /// Up to this offset the ring has no holes.
+    filled_to: u64,
     /// Where the next record goes.
     end: u64,
     /// RocksDB's files hold everything before this offset, and perhaps more by now.
@@ -44,38 +47,53 @@ impl Journal {
     /// Makes an empty journal. RocksDB's folder is made afterwards, so a store that has that folder
     /// and no journal is known to be damaged.
     pub fn create(path: &Path) -> Result<()> {
-        let file = File::create(path)?;
+        let unfinished = path.with_extension("new");
+        let file = File::create(&unfinished)?;
         file.write_all_at(&Salt(RandomState::new().hash_one(path)).encode(), 0)?;
+        // The length never changes, so a file that was cut short is known by it.
+        file.set_len(PAGE + RING)?;
         file.sync_all()?;
+        fs::rename(unfinished, path)?;
         Ok(File::open(path.with_file_name("."))?.sync_all()?)
     }
 
     /// Opens the journal, and gives `db` every batch that its files lack.
     pub fn recover(path: &Path, db: &Db) -> Result<Self> {
+        if !fs::exists(path)? || fs::metadata(path)?.len() != PAGE + RING {
+            return Err(Error::Damaged("the journal, which is missing or cut short,"));
+        }
         let file = File::options().read(true).write(true).open(path)?;
         let mut first_page = vec![0; PAGE as usize];
         file.read_exact_at(&mut first_page, 0)?;
         let salt = Salt::decode(&first_page).ok_or(Error::Damaged("the start of the journal"))?;
-        let grown_to = (file.metadata()?.len() - PAGE) / PAGE * PAGE;
-        // After `kill -9` the last record may be whole but not yet synced, and is about to be seen.
-        file.sync_data()?;
-
         let flushed = db.flushed_head()?;
         let start = flushed.map_or(0, |Head { journal_offset, .. }| journal_offset);
-        let (flushed_to, is_flush_requested, record) = (start, false, Vec::new());
-        let mut journal =
-            Self { file, salt, grown_to, end: start, flushed_to, is_flush_requested, record };
-        let mut batches = Vec::new();
+        let mut journal = Self {
+            file,
+            salt,
+            filled_to: 0,
+            end: start,
+            flushed_to: start,
+            is_flush_requested: false,
+            record: Vec::new(),
+        };
+        let mut records = Vec::new();
         while let Some((header, batch)) = journal.read_next()? {
-            batches.push(batch);
+            records.push((header, batch));
             journal.end = header.end();
         }
-        // One record is written at a time, so a crash can tear only the last. Nothing is given to
-        // RocksDB before this is known, so a store that is refused stays as it was found.
-        if (flushed.is_some() && batches.is_empty()) || journal.has_later_record()? {
+        // One record is written at a time, so a crash can tear only the last. Nothing is written
+        // before this is known, so a store that is refused stays as it was found.
+        if (flushed.is_some() && records.is_empty()) || journal.has_later_record()? {
             return Err(Error::Damaged("a synced record of the journal"));
         }
-        for batch in batches.into_iter().filter(|batch| !batch.is_empty()) {
+        // The last record may be whole in the page cache only, and is about to be seen. After a
+        // failed sync Linux counts its pages as clean, so syncing alone would not do.
+        journal.filled_to = journal.end;
+        if let Some((header, batch)) = records.last() {
+            journal.write(header, batch)?;
+        }
+        for (_, batch) in records.into_iter().filter(|(_, batch)| !batch.is_empty()) {
             db.write_unlogged(WriteBatch::from_data(&batch))?;
         }
         Ok(journal)
@@ -101,21 +119,25 @@ impl Journal {
     fn append(&mut self, batch: &[u8], db: &Db) -> Result<()> {
         let header = Header::new(self.end, batch);
         self.make_room(header.end(), db)?;
-        let mut length = header.end() - self.end;
-        if self.grown_to < header.end().min(RING) {
-            self.grown_to = (header.end() + GROW_BY).min(RING);
-            length = length.max(self.grown_to.saturating_sub(self.end));
+        self.write(&header, batch)?;
+        self.end = header.end();
+        Ok(())
+    }
+
+    fn write(&mut self, header: &Header, batch: &[u8]) -> io::Result<()> {
+        let mut until = header.end();
+        if self.filled_to < until.min(RING) {
+            self.filled_to = (until + FILL_AHEAD).min(RING);
+            until = until.max(self.filled_to);
         }
         self.record.clear();
         self.record.extend_from_slice(&header.encode(self.salt));
         self.record.extend_from_slice(batch);
-        self.record.resize(length as usize, 0);
-        let (at, until_wrap) = place(self.end, self.record.len());
+        self.record.resize((until - header.offset) as usize, 0);
+        let (at, until_wrap) = place(header.offset, self.record.len());
         self.file.write_all_at(&self.record[..until_wrap], at)?;
         self.file.write_all_at(&self.record[until_wrap..], PAGE)?;
-        self.file.sync_data()?;
-        self.end = header.end();
-        Ok(())
+        self.file.sync_data()
     }
 
     /// Sees to it that writing up to `end` overwrites only what RocksDB's files hold. RocksDB mostly
@@ -137,43 +159,39 @@ impl Journal {
     }
 
     /// The record at `self.end`, if a whole one is there.
-    fn read_next(&self) -> Result<Option<(Header, Vec<u8>)>> {
-        let header =
-            self.read(self.end, Header::BYTES)?.and_then(|it| Header::decode(&it, self.salt));
-        let Some(header) = header.filter(|header| header.offset == self.end) else {
-            return Ok(None);
-        };
+    fn read_next(&self) -> io::Result<Option<(Header, Vec<u8>)>> {
+        let header = Header::decode(&self.read(self.end, Header::BYTES)?, self.salt);
+        let Some(header) = header.filter(|it| it.offset == self.end) else { return Ok(None) };
         let batch = self.read(self.end + Header::BYTES as u64, header.batch_bytes as usize)?;
-        Ok(batch.filter(|batch| header.matches(batch)).map(|batch| (header, batch)))
+        Ok(header.matches(&batch).then_some((header, batch)))
     }
 
-    /// `None` if the file ends first.
-    fn read(&self, offset: u64, length: usize) -> io::Result<Option<Vec<u8>>> {
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         let (at, until_wrap) = place(offset, length);
-        let (before, after) = bytes.split_at_mut(until_wrap);
-        match self
-            .file
-            .read_exact_at(before, at)
-            .and_then(|()| self.file.read_exact_at(after, PAGE))
-        {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
-            read => read.map(|()| Some(bytes)),
-        }
+        self.file.read_exact_at(&mut bytes[..until_wrap], at)?;
+        self.file.read_exact_at(&mut bytes[until_wrap..], PAGE)?;
+        Ok(bytes)
     }
 
     /// Whether any record was started after the one at `self.end`, which then must have been synced.
     fn has_later_record(&self) -> io::Result<bool> {
-        let mut pages = BufReader::with_capacity(1 << 20, &self.file);
-        pages.seek(SeekFrom::Start(PAGE))?;
-        let mut page = [0; PAGE as usize];
-        for _ in 0..self.grown_to / PAGE {
-            pages.read_exact(&mut page)?;
-            if Header::decode(&page, self.salt).is_some_and(|header| header.offset > self.end) {
-                return Ok(true);
+        let (mut page, mut hole) = ([0; PAGE as usize], PAGE);
+        loop {
+            let data = match seek(&self.file, SeekFrom::Data(hole)) {
+                Err(Errno::NXIO) => return Ok(false),
+                data => data?,
+            };
+            hole = seek(&self.file, SeekFrom::Hole(data))?.next_multiple_of(PAGE);
+            let first = seek(&self.file, SeekFrom::Start(data / PAGE * PAGE))?;
+            let mut pages = BufReader::with_capacity(1 << 20, (&self.file).take(hole - first));
+            for _ in 0..(hole - first) / PAGE {
+                pages.read_exact(&mut page)?;
+                if Header::decode(&page, self.salt).is_some_and(|it| it.offset > self.end) {
+                    return Ok(true);
+                }
             }
         }
-        Ok(false)
     }
 }
 

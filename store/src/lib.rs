@@ -40,4 +40,23 @@ pub enum Error {
     NotInMemory,
 }
 
+impl Error {
+    /// What an operator should do about it.
+    pub fn remedy(&self) -> &'static str {
+        let is_damage = match self {
+            Self::Disk(error) => error.kind() == rocksdb::ErrorKind::Corruption,
+            Self::Damaged(_) => true,
+            Self::Journal(_) | Self::NotInMemory => false,
+        };
+        match is_damage {
+            true => {
+                "keep the directory as it is, check the disk, and start from a copy that is whole"
+            }
+            false => {
+                "nothing acknowledged is lost, so free some space or fix the cause, and start again"
+            }
+        }
+    }
+}
+
 pub type Result<T> = std::result::Result<T, Error>;

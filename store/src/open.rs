@@ -12,7 +12,6 @@ use halfmoon_protocol::{Position, Timestamp};
 
 use crate::db::Db;
 use crate::format::VERSION;
-use crate::format::journal::PAGE;
 use crate::format::tables::{Counters, Head};
 use crate::journal::Journal;
 use crate::{Error, Store, Writer};
@@ -34,9 +33,7 @@ pub enum OpenError {
     NotOurs { dir: PathBuf },
     #[error("cannot use {dir}: {cause}; check its permissions or pass a different --data-dir")]
     Unusable { dir: PathBuf, cause: io::Error },
-    #[error(
-        "cannot open the store in {dir}: {cause}; check the disk, or restore the directory from a backup"
-    )]
+    #[error("cannot open the store in {dir}: {cause}; {}", cause.remedy())]
     Store { dir: PathBuf, cause: Error },
 }
 
@@ -45,7 +42,7 @@ pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
     let lock = claim(dir)?;
     let load = || {
         let (db, journal) = (dir.join("db"), dir.join("journal"));
-        if !db.exists() && journal.metadata().map_or(true, |file| file.len() <= PAGE) {
+        if !db.try_exists()? && !journal.try_exists()? {
             Journal::create(&journal)?;
         }
         let db = Db::open(&db)?;

@@ -5,6 +5,7 @@ mod common;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::process::Command;
 
 use common::{NOW, record};
 use halfmoon_protocol::Position;
@@ -13,16 +14,9 @@ use tempfile::TempDir;
 
 const PAGE: u64 = 4096;
 
+/// `cp` keeps the journal's holes.
 fn copy(from: &Path, to: &Path) {
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let to = to.join(entry.file_name());
-        if entry.path().is_dir() {
-            fs::create_dir(&to).unwrap();
-            copy(&entry.path(), &to);
-        } else {
-            fs::copy(entry.path(), to).unwrap();
-        }
-    }
+    assert!(Command::new("cp").arg("-R").args([&from.join("."), to]).status().unwrap().success());
 }
 
 /// What a crash leaves of a store with three one-page batches, none of them flushed.
@@ -56,7 +50,7 @@ fn flip_bit(dir: &TempDir, at: u64) {
 
 fn is_refused(dir: &TempDir) -> bool {
     let opened = open(dir.path(), NOW);
-    matches!(opened, Err(OpenError::Store { cause: Error::Damaged(_) | Error::Journal(_), .. }))
+    matches!(opened, Err(OpenError::Store { cause: Error::Damaged(_), .. }))
 }
 
 #[test]
@@ -86,9 +80,12 @@ fn damage_before_the_last_write_is_refused_every_time() {
 }
 
 #[test]
-fn a_missing_journal_is_refused() {
+fn a_journal_that_is_cut_short_or_missing_is_refused() {
     let dir = crashed();
-    fs::remove_file(dir.path().join("journal")).unwrap();
+    let journal = dir.path().join("journal");
+    File::options().write(true).open(&journal).unwrap().set_len(2 * PAGE).unwrap();
+    assert!(is_refused(&dir));
+    fs::remove_file(journal).unwrap();
     assert!(is_refused(&dir));
 }
 
@@ -105,7 +102,7 @@ fn a_crash_loses_nothing_after_the_ring_has_wrapped_or_a_batch_was_too_large_for
         std::process::abort();
     }
     let dir = TempDir::new().unwrap();
-    let mut crash = std::process::Command::new(std::env::current_exe().unwrap());
+    let mut crash = Command::new(std::env::current_exe().unwrap());
     let crashed = crash.args(["--exact", NAME]).env("CRASH_IN", dir.path()).output().unwrap();
     assert_eq!(crashed.status.code(), None, "{crashed:?}");
 

@@ -34,10 +34,11 @@ use crate::writer::Outcomes;
 const READ_BYTES: std::ops::RangeInclusive<usize> = 2048..=256 << 10;
 /// With this much unsent, a connection is served no further until its client reads.
 const OUTPUT_BYTES: usize = 1 << 20;
-/// How many of its reads may be waiting for the writer.
-const MOST_SUBMISSIONS: usize = 1024;
-/// How many of its requests may be held, which is mostly one pull for each queue.
-const MOST_HELD: usize = 32_768;
+/// With this much of its input waiting for the writer, it is read no further. That is more than
+/// overloads the writer, so ordinary sends are refused first and verdicts still get through.
+const SUBMITTED_BYTES: usize = 96 << 20;
+/// How much its requests that are being held may add up to. They are mostly one pull for each queue.
+const HELD_BYTES: usize = 16 << 20;
 /// Clients send a heartbeat every 30 s.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 /// How long a closing connection has to take its last responses.
@@ -54,6 +55,8 @@ pub async fn serve(socket: TcpStream, broker: Arc<Broker>, stop: CancellationTok
         output: Output::default(),
         submissions: FuturesUnordered::new(),
         held: FuturesUnordered::new(),
+        submitted_bytes: 0,
+        held_bytes: 0,
         asked: HashMap::default(),
         last_opaque: 0,
     };
@@ -74,6 +77,8 @@ struct Connection {
     submissions: FuturesUnordered<BoxFuture<'static, (Outcomes, Responders)>>,
     /// The responses that wait for anything else.
     held: FuturesUnordered<BoxFuture<'static, (ReturnAddress, Result<Frame, Rejection>)>>,
+    submitted_bytes: usize,
+    held_bytes: usize,
     /// Our own requests that someone waits on, by opaque.
     asked: HashMap<i32, oneshot::Sender<Frame>>,
     last_opaque: i32,
@@ -92,13 +97,16 @@ impl Connection {
         loop {
             self.input.reserve(read_bytes / 2);
             let has_room = self.output.bytes.len() < OUTPUT_BYTES;
-            let may_read = has_room && self.submissions.len() < MOST_SUBMISSIONS;
+            let may_read = has_room && self.submitted_bytes < SUBMITTED_BYTES;
             let (mut reader, mut writer) = self.socket.split();
             // In this order, everything that is ready is gathered before anything is written.
             tokio::select! {
                 biased;
                 Some(written) = self.submissions.next() => self.answer_written(written),
-                Some((to, response)) = self.held.next(), if has_room => self.answer(to, response),
+                Some((to, response)) = self.held.next(), if has_room => {
+                    self.held_bytes -= to.bytes;
+                    self.answer(to, response);
+                }
                 Some(notice) = notices.next(), if has_room => self.send_notice(notice),
                 written = writer.write(self.output.unsent()), if !self.output.unsent().is_empty() => {
                     self.output.advance(written);
@@ -141,7 +149,7 @@ impl Connection {
                 self.asked.remove(&frame.opaque).map(|waiter| waiter.send(frame));
                 continue;
             }
-            let (to, body_bytes) = (ReturnAddress::of(&frame), frame.body.len());
+            let to = ReturnAddress::of(&frame);
             self.output.encoding = frame.encoding;
             match self.session.dispatch(frame) {
                 Ok(Reply::Now(response)) => self.answer(to, Ok(response)),
@@ -150,14 +158,15 @@ impl Connection {
                     let gathered = if is_cold { &mut cold } else { &mut hot };
                     gathered.commands.push(command);
                     gathered.responders.push((to, respond));
-                    gathered.body_bytes += body_bytes;
+                    gathered.bytes += to.bytes;
+                    self.submitted_bytes += to.bytes;
                 }
-                Ok(Reply::Later(response)) if self.held.len() < MOST_HELD => {
+                Ok(Reply::Later(response)) if self.held_bytes < HELD_BYTES => {
+                    self.held_bytes += to.bytes;
                     self.held.push(response.map(move |response| (to, response)).boxed());
                 }
                 Ok(Reply::Later(_)) => {
-                    let why =
-                        format!("this connection has {MOST_HELD} requests waiting; open another");
+                    let why = "this connection has too many requests waiting; open another";
                     self.answer(to, Err(Rejection::new(response::SYSTEM_BUSY, why)));
                 }
                 Err(rejection) => self.answer(to, Err(rejection)),
@@ -165,7 +174,7 @@ impl Connection {
         };
         let broker = &self.session.broker;
         if !hot.commands.is_empty() {
-            let outcomes = broker.submit(hot.commands, hot.body_bytes);
+            let outcomes = broker.submit(hot.commands, hot.bytes);
             self.submissions.push(written(outcomes, hot.responders));
         }
         if !cold.commands.is_empty() {
@@ -177,12 +186,13 @@ impl Connection {
 
     fn answer_written(&mut self, (outcomes, responders): (Outcomes, Responders)) {
         for (outcome, (to, respond)) in outcomes.into_iter().zip(responders) {
+            self.submitted_bytes -= to.bytes;
             self.answer(to, outcome.map_err(Rejection::from).and_then(respond));
         }
     }
 
     fn answer(&mut self, to: ReturnAddress, response: Result<Frame, Rejection>) {
-        let ReturnAddress { code, opaque, encoding, is_one_way } = to;
+        let ReturnAddress { code, opaque, encoding, is_one_way, .. } = to;
         if !is_one_way {
             self.output.push(&Frame { opaque, encoding, ..response.unwrap_or_else(Frame::from) });
         } else if let Err(rejection) = response {
@@ -226,7 +236,7 @@ impl Connection {
 struct Gathered {
     commands: Vec<Command>,
     responders: Responders,
-    body_bytes: usize,
+    bytes: usize,
 }
 
 type Responders = Vec<(ReturnAddress, Respond)>;
@@ -247,12 +257,15 @@ struct ReturnAddress {
     opaque: i32,
     encoding: Encoding,
     is_one_way: bool,
+    /// Roughly the memory that the request holds until it is answered.
+    bytes: usize,
 }
 
 impl ReturnAddress {
     fn of(request: &Frame) -> Self {
         let Frame { code, opaque, encoding, kind, .. } = *request;
-        Self { code, opaque, encoding, is_one_way: kind == Kind::OneWay }
+        let bytes = 256 + request.fields.text_len() + request.body.len();
+        Self { code, opaque, encoding, is_one_way: kind == Kind::OneWay, bytes }
     }
 }
 

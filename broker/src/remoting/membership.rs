@@ -26,6 +26,17 @@ pub fn validate_client_id(client: &str) -> Result<(), Rejection> {
     Err(Rejection::new(response::INVALID_PARAMETER, why))
 }
 
+/// The checker looks at every connected group in turn, so a flood of them would delay all checks.
+pub fn validate_producer_group_count(count: usize) -> Result<(), Rejection> {
+    let limit = limits::PRODUCER_GROUPS_PER_CONNECTION;
+    if count <= limit {
+        return Ok(());
+    }
+    let why =
+        format!("a connection can serve {limit} producer groups; share groups between producers");
+    Err(Rejection::new(response::INVALID_PARAMETER, why))
+}
+
 fn parse_filter(subscription: &bodies::Subscription) -> Result<Arc<Filter>, FilterError> {
     Filter::parse(subscription.expression_type.as_deref(), &subscription.expression).map(Arc::new)
 }
@@ -44,6 +55,7 @@ impl Session {
     pub fn heartbeat(&self, frame: &Frame) -> Result<Reply, Rejection> {
         let Heartbeat { client, mut producers, mut consumers } = frame.json()?;
         validate_client_id(&client)?;
+        validate_producer_group_count(producers.len())?;
         let mut invalid = None;
         let mut is_valid = |kind: names::Kind, name: &str| {
             kind.validate(name).map_err(|error| invalid = Some(error)).is_ok()

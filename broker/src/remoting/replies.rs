@@ -26,8 +26,9 @@ impl Session {
         let first =
             self.message(&header, header.properties.clone(), header.flag, frame.body.clone())?;
         let destination = self.destination(&header)?;
-        let stored =
-            self.broker.propose(Publish { first, rest: Vec::new(), destination, delay: None });
+        let bytes = first.body.len();
+        let publish = Publish { first, rest: Vec::new(), destination, delay: None };
+        let stored = self.broker.propose_holding(publish, bytes);
         let session = self.clone();
         Ok(Reply::later(async move {
             let stored = stored.await?;

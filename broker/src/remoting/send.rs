@@ -14,6 +14,7 @@ use halfmoon_protocol::{
     Message, Name, Position, Properties, QueueId, Timestamp, limits, names, properties,
 };
 
+use super::membership::validate_producer_group_count;
 use super::session::REGION;
 use super::{Rejection, Reply, Session};
 use crate::offers::AUTO_CREATE_QUEUES;
@@ -101,9 +102,7 @@ impl Session {
                  send those one by one",
             )
         };
-        let group = names::group_of_retry_topic(&header.topic)
-            .or(names::group_of_dead_letter_topic(&header.topic));
-        if marks.holds_back() || group.is_some() {
+        if marks.holds_back() || owning_group(&header.topic).is_some() {
             return Err(unbatchable());
         }
         // The batch's own id would hide the messages' ids.
@@ -169,7 +168,11 @@ impl Session {
         flag: i32,
         body: Bytes,
     ) -> Result<Message, Rejection> {
-        let (size, limit) = (properties.as_wire().len(), limits::PROPERTIES_BYTES);
+        let size = properties.as_wire().len();
+        let limit = match owning_group(&header.topic) {
+            Some(_) => limits::RESENT_PROPERTIES_BYTES,
+            None => limits::PROPERTIES_BYTES,
+        };
         if size > limit {
             return Err(illegal(format!(
                 "the properties are {size} bytes; keep them within {limit}"
@@ -199,6 +202,8 @@ impl Session {
     fn join_producers_of(&self, half: &Message) -> Result<(), Rejection> {
         let Some(group) = half.properties.get(properties::PRODUCER_GROUP) else { return Ok(()) };
         if !self.peer.profile().sends_to(group, &half.topic) {
+            let known = self.peer.profile().produces.keys().filter(|known| *known != group).count();
+            validate_producer_group_count(known + 1)?;
             names::Kind::ProducerGroup.validate(group)?;
             names::Kind::Topic.validate(&half.topic)?;
             self.broker.clients.join_producers(&self.peer, Name::new(group), half.topic.clone());
@@ -223,6 +228,11 @@ impl Session {
             trace_on: true,
         }
     }
+}
+
+/// The group whose retry or dead-letter topic this is.
+fn owning_group(topic: &str) -> Option<&str> {
+    names::group_of_retry_topic(topic).or(names::group_of_dead_letter_topic(topic))
 }
 
 /// For the clients that give the messages of a batch no id.

@@ -102,11 +102,6 @@ impl Rule for Settle {
         state.tally_verdict(verdict, &open);
         Ok(state.decide(self.position, &open, verdict, self.source, self.by))
     }
-
-    fn reads(&self) -> Option<Position> {
-        // A sender's verdict finds its half in memory, and must not be overtaken by its next send.
-        (self.source != Source::Sender).then_some(self.position)
-    }
 }
 
 impl Settle {

@@ -1,9 +1,10 @@
 //! Malformed and oversized input gets the protocol's error, or costs only its own connection.
 
+use halfmoon_protocol::remoting::bodies::{Heartbeat, Producer};
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{self, SendBack};
 use halfmoon_protocol::remoting::record::Record;
-use halfmoon_protocol::remoting::{Frame, Kind};
+use halfmoon_protocol::remoting::{Frame, Kind, PullFlags};
 use halfmoon_protocol::{Position, limits, names, properties};
 use tokio::io::AsyncWriteExt;
 
@@ -91,6 +92,29 @@ async fn the_largest_message_still_fits_a_record_as_a_dead_letter() {
     let message = Record::decode(&mut pulled.body).unwrap().message;
     assert_eq!(message.body.len(), limits::BODY_BYTES);
     assert!(message.properties.as_wire().len() <= i16::MAX as usize);
+
+    let copy = send_to(&names::retry_topic(&group), "a", &[]);
+    wire.store(with_field(copy, "i", message.properties.as_wire())).await;
+}
+
+#[tokio::test]
+async fn what_one_connection_can_make_the_broker_hold_is_limited() {
+    let broker = Broker::start().await;
+    let mut wire = broker.connect().await;
+    wire.store(send("first", &[])).await;
+    let producers = (0..=limits::PRODUCER_GROUPS_PER_CONNECTION)
+        .map(|number| Producer { group: number.to_string().into() });
+    let crowd = Heartbeat { client: "a".into(), producers: producers.collect(), consumers: vec![] };
+    let refused = wire.call(Frame::request(request::HEARTBEAT, &()).with_json(&crowd)).await;
+    assert_eq!(refused.code, response::INVALID_PARAMETER);
+
+    let flags = PullFlags { may_wait: true, has_subscription: true, commits: false };
+    let expression = Some("x".repeat(60_000));
+    let pull = headers::Pull { flags, expression, wait_millis: 50_000, ..pull_of(TOPIC, 1) };
+    for _ in 0..300 {
+        wire.write(Frame::request(request::PULL, &pull)).await;
+    }
+    assert_eq!(wire.response().await.code, response::SYSTEM_BUSY);
 }
 
 #[tokio::test]

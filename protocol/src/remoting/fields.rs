@@ -56,6 +56,11 @@ impl Fields {
         self.iter().filter(|&(other, _)| other == name).last().map(|(_, value)| value)
     }
 
+    /// The length of all names and values together.
+    pub fn text_len(&self) -> usize {
+        self.text.len()
+    }
+
     /// Whether there are no fields.
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
