@@ -15,7 +15,7 @@ use crate::traffic::Traffic;
 use crate::tuning::Tuning;
 use crate::vitals::Vitals;
 use crate::warnings::Warnings;
-use crate::writer::{self, Outcomes, Submission};
+use crate::writer::{self, Durable, Outcomes, Submission};
 use crate::{Addresses, Settings};
 
 /// What a command holds besides what its request brought, roughly.
@@ -173,17 +173,18 @@ impl Broker {
     }
 
     /// Acts on a batch that has become durable.
-    pub fn release(&self, effects: Vec<Effect>) {
-        let mut intake = Vec::new();
+    pub fn release(&self, Durable { effects, tallies, took }: Durable) {
+        if let Some(took) = took {
+            self.vitals.count_batch(&tallies, took);
+            self.traffic.count_sends(&tallies);
+        }
         for effect in effects {
             match effect {
                 Effect::Arrival(queue) => self.arrivals.announce(queue),
-                Effect::Intake(run) => intake.push(run),
                 Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
                 Effect::JobStarted => self.job_started.notify_one(),
                 Effect::Trouble(trouble) => self.warnings.count(trouble),
             }
         }
-        self.traffic.count_sends(intake);
     }
 }

@@ -57,7 +57,7 @@ pub enum StartError {
 
 /// The store failed while the broker ran.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}; {}", .0.remedy())]
+#[error("{0}; {remedy}", remedy = .0.remedy())]
 pub struct RunError(halfmoon_store::Error);
 
 impl Server {
@@ -107,7 +107,7 @@ impl Server {
         let (releaser, stop_with_writer) = (broker.clone(), stop.clone().drop_guard());
         let writer = tokio::task::spawn_blocking(move || {
             let _stop_with_writer = stop_with_writer;
-            writer.run(&releaser.vitals, |effects| releaser.release(effects))
+            writer.run(|batch| releaser.release(batch))
         });
         let close_writer = broker.writer.close_on_drop();
         for listener in remoting {

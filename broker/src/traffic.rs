@@ -13,7 +13,7 @@ use halfmoon_store::TopicId;
 use parking_lot::Mutex;
 
 use crate::reads::Delivery;
-use crate::rules::Intake;
+use crate::rules::{Measure, Tally};
 use crate::writer::now;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -90,21 +90,18 @@ impl Traffic {
     }
 
     /// Counts the sends of one batch.
-    pub fn count_sends(&self, mut runs: Vec<Intake>) {
-        if runs.is_empty() {
-            return;
-        }
-        let volume = |runs: &[Intake]| Volume {
-            messages: runs.iter().map(|run| run.messages).sum(),
-            body_bytes: runs.iter().map(|run| run.body_bytes).sum(),
-        };
-        runs.sort_unstable_by_key(|run| run.topic);
+    pub fn count_sends(&self, tallies: &[Tally]) {
         let (now, mut meters) = (now(), self.meters.lock());
-        meters.add(Flow::Sent, volume(&runs), now);
-        meters.add(Flow::SentHalves, Volume::of(runs.iter().map(|run| run.halves).sum()), now);
-        meters.add(Flow::SentDelayed, Volume::of(runs.iter().map(|run| run.delayed).sum()), now);
-        for of_topic in runs.chunk_by(|one, other| one.topic == other.topic) {
-            meters.add(Flow::SentTo(of_topic[0].topic), volume(of_topic), now);
+        for &((topic, measure), spread) in tallies {
+            let volume = Volume { messages: spread.count(), body_bytes: spread.sum };
+            match measure {
+                Measure::Commit | Measure::Rollback => continue,
+                Measure::PlainSend => {}
+                Measure::DelayedSend => meters.add(Flow::SentDelayed, volume, now),
+                Measure::HalfSend => meters.add(Flow::SentHalves, volume, now),
+            }
+            meters.add(Flow::Sent, volume, now);
+            meters.add(Flow::SentTo(topic), volume, now);
         }
     }
 

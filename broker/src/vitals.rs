@@ -53,13 +53,11 @@ impl Totals {
 
 impl Vitals {
     /// Counts a batch that `took` this long to become durable.
-    pub fn count_batch(&self, tallies: &mut [Tally], took: Duration) {
-        tallies.sort_unstable_by_key(|&(key, _)| key);
+    pub fn count_batch(&self, tallies: &[Tally], took: Duration) {
         let mut totals = self.totals.lock();
         totals.syncs.add(took.as_micros() as u64, &SYNC_BOUNDS);
-        for alike in tallies.chunk_by(|one, other| one.0 == other.0) {
-            let total = totals.by_topic.entry(alike[0].0).or_default();
-            alike.iter().for_each(|&(_, spread)| *total += spread);
+        for &(key, spread) in tallies {
+            *totals.by_topic.entry(key).or_default() += spread;
         }
     }
 

@@ -13,8 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use halfmoon_protocol::Timestamp;
 use tokio::sync::oneshot;
 
-use crate::rules::{Command, Effect, Outcome, Refusal, State, Tick};
-use crate::vitals::Vitals;
+use crate::rules::{Command, Effect, Outcome, Refusal, State, Tally, Tick};
 
 /// A larger batch would save no syncs worth having, and keep its first reply waiting.
 const BATCH_BYTES: usize = 4 << 20;
@@ -38,6 +37,14 @@ pub struct Submission {
     pub bytes: usize,
     /// Dropped without a value if the writer has stopped.
     pub reply: oneshot::Sender<Outcomes>,
+}
+
+/// What a batch leaves to do once it is durable.
+pub struct Durable {
+    pub effects: Vec<Effect>,
+    pub tallies: Vec<Tally>,
+    /// The time to write and sync it, if it had messages or rows.
+    pub took: Option<Duration>,
 }
 
 /// The way to the writer.
@@ -87,12 +94,8 @@ impl Writer {
         )
     }
 
-    /// Blocks until the queue is closed or a write fails. `release` gets each durable batch's effects.
-    pub fn run(
-        mut self,
-        vitals: &Vitals,
-        release: impl Fn(Vec<Effect>),
-    ) -> halfmoon_store::Result<()> {
+    /// Blocks until the queue is closed or a write fails. `release` gets each durable batch.
+    pub fn run(mut self, release: impl Fn(Durable)) -> halfmoon_store::Result<()> {
         let mut replies = Vec::new();
         let mut is_closed = false;
         while !is_closed {
@@ -116,16 +119,13 @@ impl Writer {
 
             let (began, has_writes) = (Instant::now(), self.state.batch_bytes() > 0);
             let effects = self.state.commit()?;
-            self.state.take_tallies(|tallies| {
-                if has_writes || !tallies.is_empty() {
-                    vitals.count_batch(tallies, began.elapsed());
-                }
-            });
+            let tallies = self.state.take_tallies();
+            let took = (has_writes || !tallies.is_empty()).then(|| began.elapsed());
+            release(Durable { effects, tallies, took });
             self.queued_bytes.fetch_sub(taken_bytes, Relaxed);
             for (reply, outcomes) in replies.drain(..) {
                 _ = reply.send(outcomes);
             }
-            release(effects);
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ pub(crate) struct Db {
 
 impl Db {
     pub fn open(path: &Path) -> Result<Self> {
-        let cache = Cache::new_lru_cache(16 * MIB);
+        let cache = Cache::new_lru_cache(8 * MIB);
         let families = Family::ALL.map(|family| {
             ColumnFamilyDescriptor::new(family.name(), family_options(family, &cache))
         });
@@ -149,8 +149,11 @@ fn family_options(family: Family, cache: &Cache) -> Options {
         Family::Tables => {
             // Most look-ups are for keys that are absent: a dead letter, an earlier attempt.
             blocks.set_bloom_filter(10.0, false);
+            // Rows change all over the key space, so every merge rewrites the whole first level.
+            options.set_max_bytes_for_level_base(64 * MIB as u64);
             // Timers and deadlines are put and then deleted, and their tombstones slow every seek.
-            options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5);
+            // Only a file that is nearly all tombstones is worth a merge of its own.
+            options.add_compact_on_deletion_collector_factory(100_000, 90_000, 0.9);
         }
         Family::Queues | Family::History | Family::Index => {}
     }

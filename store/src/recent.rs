@@ -11,7 +11,7 @@ use crate::format::keys::{Queue, TopicId};
 use crate::format::log::Chunk;
 use crate::format::queues::QueueEntry;
 
-const LOG_BYTES: usize = 32 << 20;
+const LOG_BYTES: usize = 24 << 20;
 const QUEUE_ENTRIES: usize = 1 << 17;
 
 #[derive(Default)]

@@ -9,8 +9,9 @@ use foldhash::HashMap;
 use halfmoon_protocol::filter::{Filter, FilterError};
 use halfmoon_protocol::remoting::bodies::{self, ConsumeStyle, Sharing, StartFrom};
 use halfmoon_protocol::remoting::{Frame, Language};
-use halfmoon_protocol::{Name, QueueOffset, Timestamp};
-use halfmoon_store::Queue;
+use halfmoon_protocol::{Name, QueueId, QueueOffset, Timestamp};
+use halfmoon_store::tables::Group;
+use halfmoon_store::{GroupId, Queue, TopicId};
 use parking_lot::Mutex;
 use smol_str::ToSmolStr;
 use tokio::sync::{mpsc, oneshot};
@@ -28,6 +29,8 @@ pub struct Peer {
     pub checks: Mutex<CheckWindow>,
     profile: Mutex<Arc<Profile>>,
     redirects: Mutex<HashMap<(Name, Queue), Redirect>>,
+    /// Which topic each name stood for when this consumer last used one of its queues.
+    read_topics: Mutex<HashMap<(GroupId, Name, QueueId), TopicId>>,
     notices: mpsc::UnboundedSender<Notice>,
     notice_bytes: Arc<AtomicUsize>,
 }
@@ -122,10 +125,18 @@ struct Redirect {
 impl Peer {
     pub fn new(address: SocketAddr) -> (Arc<Self>, Notices) {
         let (notices, receiver) = mpsc::unbounded_channel();
-        let (checks, profile, redirects, notice_bytes) = Default::default();
+        let (checks, profile, redirects, read_topics, notice_bytes) = Default::default();
         let address_name = address.to_smolstr();
-        let peer =
-            Self { address, address_name, checks, profile, redirects, notices, notice_bytes };
+        let peer = Self {
+            address,
+            address_name,
+            checks,
+            profile,
+            redirects,
+            read_topics,
+            notices,
+            notice_bytes,
+        };
         let bytes = peer.notice_bytes.clone();
         (Arc::new(peer), Notices { receiver, bytes })
     }
@@ -170,6 +181,16 @@ impl Peer {
             .iter()
             .map(|&(queue, to)| ((group.clone(), queue), Redirect { to, is_told: false }));
         self.redirects.lock().extend(redirects);
+    }
+
+    /// Sends this member of `group` back to the start of `queue` if `topic` has been deleted and
+    /// created again under it. The offset that it has would skip the new topic's first messages.
+    pub fn redirect_if_recreated(&self, group: &Group, topic: &Name, queue: Queue) {
+        let before =
+            self.read_topics.lock().insert((group.id, topic.clone(), queue.id), queue.topic);
+        if before.is_some_and(|before| before != queue.topic) {
+            self.redirect(&group.name, &[(queue, QueueOffset(0))]);
+        }
     }
 
     /// Whether what it commits for `queue` dates from before a reset.

@@ -4,7 +4,7 @@ use halfmoon_protocol::remoting::bodies::{self, BrokerQueue, LockedQueues, Start
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::headers::{CommitOffset, Offset, QueryOffset, SendBack};
 use halfmoon_protocol::remoting::{Frame, Kind};
-use halfmoon_protocol::{Name, QueueOffset, names};
+use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
 use halfmoon_store::Queue;
 
 use super::membership::validate_client_id;
@@ -15,9 +15,19 @@ use crate::rules::{
 };
 
 impl Session {
+    /// The queue that a member of `group` names, if there is one.
+    pub(super) fn consumed_queue(&self, group: &str, topic: &Name, id: QueueId) -> Option<Queue> {
+        let queue = self.queue(topic, id)?;
+        if let Some(group) = self.broker.store.group(group) {
+            self.peer.redirect_if_recreated(&group, topic, queue);
+        }
+        Some(queue)
+    }
+
     pub fn query_offset(&self, query: QueryOffset) -> Result<Reply, Rejection> {
         let none = || Rejection::new(response::QUERY_NOT_FOUND, "the group has no offset here");
-        let queue = self.queue(&query.topic, query.queue).ok_or_else(none)?;
+        let queue =
+            self.consumed_queue(&query.group, &query.topic, query.queue).ok_or_else(none)?;
         self.peer.forget_redirect(&query.group, queue);
         // Any member will do: the question may come on the VIP port, where nobody sends heartbeats.
         let from_time = self.broker.clients.consumers(&query.group).iter().any(|member| {
@@ -40,7 +50,8 @@ impl Session {
         let CommitOffset { group, topic, queue, offset } = commit;
         names::Kind::ConsumerGroup.validate(&group)?;
         let Ok(offset) = offset.try_into().map(QueueOffset) else { return Ok(Reply::ok()) };
-        let queue = self.queue(&topic, queue).ok_or(Refusal::NoSuchQueue { topic, queue })?;
+        let found = self.consumed_queue(&group, &topic, queue);
+        let queue = found.ok_or(Refusal::NoSuchQueue { topic, queue })?;
         if kind == Kind::OneWay || self.peer.is_redirected(&group, queue) {
             self.commit_unawaited(&group, queue, offset);
             return Ok(Reply::ok());

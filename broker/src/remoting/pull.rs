@@ -28,7 +28,8 @@ impl Session {
         let topic =
             store.topic(&pull.topic).ok_or_else(|| Refusal::NoSuchTopic(pull.topic.clone()))?;
         let no_queue = || Refusal::NoSuchQueue { topic: pull.topic.clone(), queue: pull.queue };
-        let queue = topic.queue(pull.queue).ok_or_else(no_queue)?;
+        let queue =
+            self.consumed_queue(&pull.group, &pull.topic, pull.queue).ok_or_else(no_queue)?;
         if !topic.config.readable {
             let why =
                 format!("the topic {} is closed to consumers; give it read permission", pull.topic);

@@ -39,7 +39,7 @@ pub use self::jobs::{AdvanceJob, CancelJob, RehearseJob, StartJob};
 pub use self::locks::{LockQueues, UnlockQueues};
 pub use self::open_halves::FileYoungHalves;
 pub use self::progress::{CommitOffsets, MoveOffsets, StartOffset};
-pub use self::publish::{Intake, Publish, Stored};
+pub use self::publish::{Publish, Stored};
 pub use self::refusal::Refusal;
 pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
 pub use self::schedule::{Delay, Recall};
@@ -65,10 +65,8 @@ pub struct State {
 /// What the world outside should learn of once a batch is durable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// The queue has new messages.
+    /// The queue has new messages, or is gone.
     Arrival(Queue),
-    /// Sends have been accepted.
-    Intake(Intake),
     /// The producer group has a check to answer at this time.
     CheckDue { group: Name, at: Timestamp },
     /// There is a new job to run.

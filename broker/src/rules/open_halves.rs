@@ -60,8 +60,8 @@ pub(super) struct OpenHalves {
     young: VecDeque<(Position, Option<OpenTransaction>)>,
     /// The open halves that a resend could join, by fingerprint.
     joinable: HashMap<u64, Position>,
-    /// When those that are no longer young stop being joinable, with their fingerprints.
-    joinable_until: VecDeque<(Timestamp, u64, Position)>,
+    /// When the halves before this position are all too old to join, and can be forgotten.
+    next_sweep: (Timestamp, Position),
 }
 
 impl OpenHalves {
@@ -73,7 +73,7 @@ impl OpenHalves {
     pub fn next_change(&self) -> Timestamp {
         let oldest = self.young.front().and_then(|(_, open)| open.as_ref());
         let grown_up = oldest.map_or(Timestamp::MAX, |open| open.stored_at + YOUNG_FOR);
-        self.joinable_until.front().map_or(grown_up, |&(until, ..)| until.min(grown_up))
+        grown_up.min(self.next_sweep.0)
     }
 
     fn young_index(&self, position: Position) -> Option<usize> {
@@ -96,10 +96,6 @@ impl OpenHalves {
         {
             entry.remove();
         }
-    }
-
-    fn limit_joining(&mut self, position: Position, open: &OpenTransaction) {
-        self.joinable_until.push_back((open.stored_at + RESEND_WINDOW, open.fingerprint, position));
     }
 }
 
@@ -131,7 +127,6 @@ impl State {
                 self.move_young_to_tables(0);
             }
         } else {
-            self.halves.limit_joining(position, &open);
             self.put_in_tables(position, &open);
         }
     }
@@ -167,21 +162,16 @@ impl State {
         {
             self.move_young_to_tables(0);
         }
-        while let Some(&(until, fingerprint, position)) = self.halves.joinable_until.front()
-            && until <= self.now
-        {
-            self.halves.joinable_until.pop_front();
-            self.halves.make_unjoinable(fingerprint, position);
-            if self.halves.joinable_until.is_empty() {
-                self.halves.joinable_until.shrink_to(1024);
-                self.halves.joinable.shrink_to(1024);
-            }
+        let (sweep_at, too_old) = self.halves.next_sweep;
+        if sweep_at <= self.now {
+            self.halves.joinable.retain(|_, position| *position >= too_old);
+            self.halves.joinable.shrink_to_fit();
+            self.halves.next_sweep = (self.now + RESEND_WINDOW, self.store.next_position());
         }
     }
 
     fn move_young_to_tables(&mut self, index: usize) {
         if let Some((position, open)) = self.halves.take_young(index) {
-            self.halves.limit_joining(position, &open);
             self.put_in_tables(position, &open);
         }
     }
@@ -224,12 +214,10 @@ impl State {
         let store = self.store().clone();
         for row in store.scan_backwards::<OpenTransactions>(tables::all()) {
             let (position, open) = row?;
-            let until = open.stored_at + RESEND_WINDOW;
-            if until <= self.now {
+            if open.stored_at + RESEND_WINDOW <= self.now {
                 break;
             }
             self.halves.joinable.entry(open.fingerprint).or_insert(position);
-            self.halves.joinable_until.push_front((until, open.fingerprint, position));
         }
         for record in store.reader().records_from(self.store.young_from()) {
             let (position, record) = record?;

@@ -3,10 +3,10 @@
 use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Message, Position, QueueId, QueueOffset, Timestamp};
 use halfmoon_store::tables::Timer;
-use halfmoon_store::{Content, Happening, Original, Queue, QueueEntry, Record, TopicId};
+use halfmoon_store::{Content, Happening, Original, Queue, QueueEntry, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{Delay, Destination, Effect, Rule, State, Stop};
+use super::{Delay, Destination, Rule, State, Stop};
 
 /// Stores messages for one queue of the first one's topic, at consecutive positions and offsets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,18 +27,6 @@ pub struct Stored {
     pub offset: Option<QueueOffset>,
     /// The time before which it is not delivered, if that is still to come.
     pub due: Option<Timestamp>,
-}
-
-/// A run of accepted sends to one topic, so that they can be counted without a look-up for each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Intake {
-    pub topic: TopicId,
-    pub messages: u64,
-    pub body_bytes: u64,
-    /// How many of the messages are halves.
-    pub halves: u64,
-    /// How many of the messages wait for a timer.
-    pub delayed: u64,
 }
 
 impl Rule for Publish {
@@ -66,24 +54,10 @@ impl State {
     ) -> Stored {
         let tag = TagHash::of(message.tag());
         let original = Original { message, due, half: None };
-        self.note_intake(queue.topic, &original);
+        self.tally_send(queue.topic, &original);
         let position = self.append(queue, redeliveries, Content::Original(original));
         let offset = self.publish_when_due(position, queue, tag, due);
         Stored { position, queue: queue.id, offset, due }
-    }
-
-    pub(super) fn note_intake(&mut self, topic: TopicId, sent: &Original) {
-        self.tally_send(topic, sent);
-        if !matches!(self.effects.last(), Some(Effect::Intake(run)) if run.topic == topic) {
-            let run = Intake { topic, messages: 0, body_bytes: 0, halves: 0, delayed: 0 };
-            self.effects.push(Effect::Intake(run));
-        }
-        if let Some(Effect::Intake(run)) = self.effects.last_mut() {
-            run.messages += 1;
-            run.body_bytes += sent.message.body.len() as u64;
-            run.halves += u64::from(sent.half.is_some());
-            run.delayed += u64::from(sent.due.is_some());
-        }
     }
 
     pub(super) fn append(&mut self, queue: Queue, redeliveries: u32, content: Content) -> Position {

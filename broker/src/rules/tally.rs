@@ -93,9 +93,13 @@ impl State {
         }
     }
 
-    /// Hands over what has been measured since the last call.
-    pub fn take_tallies(&mut self, take: impl FnOnce(&mut [Tally])) {
-        take(&mut self.tallies);
-        self.tallies.clear();
+    /// What has been measured since the last call, once for each topic and measure.
+    pub fn take_tallies(&mut self) -> Vec<Tally> {
+        let mut tallies = std::mem::take(&mut self.tallies);
+        tallies.sort_unstable_by_key(|&(key, _)| key);
+        tallies.dedup_by(|(key, spread), (kept_key, kept)| {
+            (key == kept_key).then(|| *kept += *spread).is_some()
+        });
+        tallies
     }
 }

@@ -7,7 +7,7 @@ use halfmoon_store::Queue;
 use halfmoon_store::tables::{Topic, TopicConfig};
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, Rule, State, Stop};
+use super::{Effect, Refusal, Rule, State, Stop};
 
 /// Creates a topic, or changes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ impl Rule for DeleteTopic {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let topic = state.topic(&self.0).cloned().ok_or(Refusal::NoSuchTopic(self.0))?;
+        // Pulls that are held there would never learn of a new topic with the same name.
+        state.effects.extend(topic.queues().map(Effect::Arrival));
         state.store.delete_topic(topic);
         Ok(())
     }

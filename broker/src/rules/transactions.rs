@@ -46,7 +46,7 @@ impl Rule for Prepare {
             return Ok(Stored { position, queue: first.queue.id, offset: None, due: first.due });
         }
         if let Content::Original(half) = &record.content {
-            state.note_intake(queue.topic, half);
+            state.tally_send(queue.topic, half);
         }
         let position = state.store.append(&record);
         state.add_open_half(position, open);

@@ -3,7 +3,8 @@
 use halfmoon_protocol::remoting::bodies::Members;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{
-    CommitOffset, GroupName, Offset, Pull, Pulled, QueryByKey, QueryOffset, SendBack, ViewMessage,
+    CommitOffset, GroupName, Offset, Pull, Pulled, QueryByKey, QueryOffset, SendBack, TopicName,
+    ViewMessage,
 };
 use halfmoon_protocol::remoting::record::Record;
 use halfmoon_protocol::remoting::{Frame, PullFlags};
@@ -150,4 +151,23 @@ async fn look_ups_find_what_was_delivered_and_no_half_that_was_not() {
     assert_eq!(find(&mut wire, TOPIC, "order-17").await, ["second", "first"]);
     assert_eq!(find(&mut wire, TOPIC, "third").await, ["third"]);
     assert_eq!(Record::decode(&mut wire.expect_success(view).await.body).unwrap().offset.0, 2);
+}
+
+#[tokio::test]
+async fn a_running_consumer_reads_a_recreated_topic_from_its_start() {
+    let broker = Broker::start().await;
+    let mut wire = broker.consumer("a", "*").await;
+    wire.store(send("old", &[])).await;
+    assert_eq!(bodies(&wire.pull(&push_pull(0)).await), ["old"]);
+    let delete = TopicName { topic: TOPIC.into() };
+    let flags = PullFlags { commits: true, ..PullFlags::default() };
+    let caught_up = Pull { flags, commit_offset: 1, ..push_pull(1) };
+    wire.pull(&caught_up).await;
+    wire.expect_success(Frame::request(request::DELETE_TOPIC, &delete)).await;
+    for body in ["first", "second"] {
+        wire.store(send(body, &[])).await;
+    }
+    assert_eq!(outcome(&wire.pull(&caught_up).await), (response::PULL_OFFSET_MOVED, 0, vec![]));
+    assert_eq!(stored_offset(&mut wire).await, 0);
+    assert_eq!(bodies(&wire.pull(&push_pull(0)).await), ["first", "second"]);
 }
