@@ -19,7 +19,7 @@ use crate::reads::Delivery;
 /// The region that clients write into their traces. They skip a message that names none.
 pub const REGION: &str = "DefaultRegion";
 /// Bounds the threads, and the results in memory, that one connection can tie up.
-const DISK_READS_AT_ONCE: usize = 8;
+const DISK_READS_AT_ONCE: usize = 4;
 
 pub struct Session {
     pub broker: Arc<Broker>,

@@ -28,9 +28,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::runtime::Runtime;
+use tokio::runtime::Builder;
 
 use crate::terminal::{ClosedPipe, Paint, Plain};
+
+/// The writer, and the reads that wait for the disk. Each thread keeps megabytes of its own heap.
+const DISK_THREADS: usize = 8;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -111,7 +114,9 @@ impl Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let outcome = Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let runtime =
+        Builder::new_multi_thread().max_blocking_threads(DISK_THREADS).enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
         // Dropping it would wait for a read of standard input, which may never end.
         runtime.shutdown_background();
