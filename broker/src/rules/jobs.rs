@@ -96,7 +96,9 @@ impl Rule for AdvanceJob {
             *match outcome {
                 JobOutcome::Done => &mut job.done,
                 JobOutcome::Unchanged => &mut job.unchanged,
-                JobOutcome::AlreadyCommitted | JobOutcome::AlreadyRolledBack => &mut job.refused,
+                JobOutcome::AlreadyCommitted
+                | JobOutcome::AlreadyRolledBack
+                | JobOutcome::TopicDeleted => &mut job.refused,
             } += 1;
         }
         if let Some(&(last, _)) = results.last() {

@@ -19,8 +19,8 @@ pub(super) enum Repair {
     Discard(GroupId),
     CheckNow(OpenTransaction),
     Decide(Verdict, OpenTransaction),
-    /// Commits what a conflict has as rolled back.
-    Overturn(OpenTransaction),
+    /// Gives a conflict that is rolled back the operator's own verdict.
+    Redecide(Verdict, OpenTransaction),
     Accept(OpenTransaction),
 }
 
@@ -72,6 +72,7 @@ impl State {
         if let Some(open) = self.open_half(position)? {
             return Ok(match action {
                 Check => Repair::CheckNow(open),
+                Commit if !self.has_topic_for(&open) => Repair::Nothing(TopicDeleted),
                 Commit => Repair::Decide(Verdict::Commit, open),
                 Rollback => Repair::Decide(Verdict::Rollback, open),
                 _ => Repair::Nothing(Unchanged),
@@ -82,12 +83,25 @@ impl State {
         };
         let is_conflict = self.store.get::<Conflicts>(&position)?.is_some();
         Ok(match (action, settled.holds) {
-            (Commit, Verdict::Rollback) if is_conflict => Repair::Overturn(settled.half),
+            (Commit, Verdict::Rollback) if !self.has_topic_for(&settled.half) => {
+                Repair::Nothing(TopicDeleted)
+            }
+            (Commit, Verdict::Rollback) if is_conflict => {
+                Repair::Redecide(Verdict::Commit, settled.half)
+            }
             (Commit, Verdict::Rollback) => Repair::Nothing(AlreadyRolledBack),
             (Rollback, Verdict::Commit) => Repair::Nothing(AlreadyCommitted),
+            // Left as a check's answer, the rollback would still give way to the sender's commit.
+            (Rollback | Accept, _) if is_conflict && settled.is_provisional => {
+                Repair::Redecide(Verdict::Rollback, settled.half)
+            }
             (Commit | Rollback | Accept, _) if is_conflict => Repair::Accept(settled.half),
             _ => Repair::Nothing(Unchanged),
         })
+    }
+
+    fn has_topic_for(&self, half: &OpenTransaction) -> bool {
+        self.store.catalog().topics.numbered(half.queue.topic).is_some()
     }
 
     pub(super) fn repair(
@@ -110,9 +124,9 @@ impl State {
                 self.tally_verdict(verdict, &open);
                 self.decide(position, &open, verdict, Source::Operator, by.clone());
             }
-            Repair::Overturn(half) => {
+            Repair::Redecide(verdict, half) => {
                 self.end_conflict(position, &half.group)?;
-                self.decide(position, &half, Verdict::Commit, Source::Operator, by.clone());
+                self.decide(position, &half, verdict, Source::Operator, by.clone());
             }
             Repair::Accept(half) => {
                 self.end_conflict(position, &half.group)?;

@@ -116,11 +116,10 @@ impl Settle {
 
     fn apply_to_settled(self, state: &mut State) -> Result<Settled, Stop> {
         let settled = state.settled_half(self.position)?;
-        let SettledHalf { half, holds, decided_by, history } =
+        let SettledHalf { half, holds, is_provisional, history } =
             settled.ok_or(Refusal::NoSuchHalf(self.position))?;
         self.check_claim(&half)?;
 
-        let is_provisional = (holds, decided_by) == (Verdict::Rollback, Source::Check);
         match self.verdict {
             // The sender's rollback is recorded too: it is what makes the rollback final.
             Some(verdict) if is_provisional && self.source == Source::Sender => {
@@ -156,7 +155,8 @@ impl Settle {
 pub(super) struct SettledHalf {
     pub half: OpenTransaction,
     pub holds: Verdict,
-    decided_by: Source,
+    /// Whether it is a rollback that only answered a check.
+    pub is_provisional: bool,
     history: Vec<Event>,
 }
 
@@ -187,7 +187,8 @@ impl State {
             Happening::Decided { verdict, source, .. } => Some((verdict, source)),
             _ => None,
         });
-        Ok(decided.map(|(holds, decided_by)| SettledHalf { half, holds, decided_by, history }))
+        let is_provisional = decided == Some((Verdict::Rollback, Source::Check));
+        Ok(decided.map(|(holds, _)| SettledHalf { half, holds, is_provisional, history }))
     }
 
     /// Ends the conflict at `position`, if there is one.

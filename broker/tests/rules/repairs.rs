@@ -1,7 +1,9 @@
-use halfmoon::rules::{FileYoungHalves, Settled};
+use halfmoon::rules::{DeleteTopic, FileYoungHalves, Settled};
 use halfmoon_protocol::Verdict::{self, Commit, Rollback};
 use halfmoon_protocol::api::Action;
-use halfmoon_protocol::api::JobOutcome::{AlreadyCommitted, AlreadyRolledBack, Done, Unchanged};
+use halfmoon_protocol::api::JobOutcome::{
+    AlreadyCommitted, AlreadyRolledBack, Done, TopicDeleted, Unchanged,
+};
 
 use crate::world::*;
 
@@ -89,4 +91,28 @@ fn a_young_half_is_counted_only_once_it_is_filed_and_is_checked_as_ever() {
     world.advance(6 * SECOND);
     assert_eq!(world.take_checks(), [(half.position, 1)]);
     world.assert_counts_are_right();
+}
+
+#[test]
+fn an_operators_rollback_of_a_conflict_between_two_checks_is_final() {
+    for action in [Action::Rollback, Action::Accept] {
+        let mut world = World::new();
+        let half = world.send_half("order");
+        world.answer_check(half, Rollback);
+        world.answer_check(half, Commit);
+        assert_eq!(world.repair(action, half.position), Ok(Done));
+        assert_eq!(world.sender_says(half, Commit), Settled::Conflict { holds: Rollback });
+        assert!(world.visible().is_empty());
+    }
+}
+
+#[test]
+fn an_operator_cannot_commit_into_a_deleted_topic() {
+    let mut world = World::new();
+    let halves = [conflict(&mut world, Rollback), world.send_half("open")];
+    world.apply(DeleteTopic(TOPIC.into())).unwrap();
+    for half in halves {
+        assert_eq!(world.repair(Action::Commit, half.position), Ok(TopicDeleted));
+        assert_eq!(world.repair(Action::Rollback, half.position), Ok(Done));
+    }
 }

@@ -47,7 +47,10 @@ export const ACTIONS = {
   },
 };
 
-/** @param {Api.NewJob} job */
+/**
+ * What the job would do, and the job to start once that is confirmed.
+ * @param {Api.NewJob} job
+ */
 async function preview(job) {
   /** @type {Api.Page<Api.JobResult>} */
   const { items, next } = await nextFilled((from) =>
@@ -55,7 +58,11 @@ async function preview(job) {
   );
   if (!items.length) throw new Error("nothing that this applies to is selected; reload the list");
   const changed = count(items.filter((item) => item.outcome === "done").length, ACTIONS[job.action].noun);
-  return [
+  // More may be parked while the dialog is open, and a verdict is only for those that were shown.
+  const isExact = next === null && (job.action === "commit" || job.action === "rollback");
+  /** @type {Api.NewJob} */
+  const confirmed = isExact ? { action: job.action, ids: items.map((item) => item.offset_id) } : job;
+  const view = [
     h(
       "strong",
       {},
@@ -69,6 +76,7 @@ async function preview(job) {
       ["Result", (it) => badge(it.outcome, it.outcome === "done" ? "Will be done" : undefined)],
     ]),
   ];
+  return { view, confirmed };
 }
 
 /** @param {Api.NewJob} job */
@@ -76,6 +84,7 @@ function offerJob(job) {
   const { verb, effect, kind } = ACTIONS[job.action];
   const rate = h("input", { type: "number", min: 1, placeholder: "No limit" });
   const previewed = h("div", "preview", muted("Working out what would happen…"));
+  const planned = preview(job);
   ask({
     title: job.group ? `${verb} dead letters of ${job.group}` : verb,
     content: [
@@ -85,8 +94,8 @@ function offerJob(job) {
     ],
     verb,
     isDangerous: kind === "danger",
-    ready: preview(job).then(
-      (view) => fill(previewed, view),
+    ready: planned.then(
+      ({ view }) => fill(previewed, view),
       (error) => {
         previewed.remove();
         throw error;
@@ -94,7 +103,7 @@ function offerJob(job) {
     ),
     act: async (actor) => {
       const started = await send("POST", ["jobs"], {
-        body: { ...job, rate: rate.valueAsNumber || undefined },
+        body: { ...(await planned).confirmed, rate: rate.valueAsNumber || undefined },
         ...actor,
       });
       go(pageUrl(["jobs", started.id]));

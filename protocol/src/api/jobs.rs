@@ -86,7 +86,7 @@ pub struct Job {
     pub done: u64,
     /// How many needed nothing.
     pub unchanged: u64,
-    /// How many have a verdict that forbids the action.
+    /// How many could not take the action.
     pub refused: u64,
 }
 
@@ -131,4 +131,6 @@ pub enum JobOutcome {
     AlreadyCommitted,
     /// Refused: it is rolled back, and no verdict contradicts that.
     AlreadyRolledBack,
+    /// Refused: its topic has been deleted, so a commit would deliver nothing.
+    TopicDeleted,
 }

@@ -40,6 +40,11 @@ impl Admin {
             (0, true) => {
                 // An open transaction may be about to get its real verdict.
                 filter.state = filter.state.or(match action {
+                    Action::Commit | Action::Rollback
+                        if filter.reason == Some(api::Reason::Contradicted) =>
+                    {
+                        Some(TransactionState::Conflict)
+                    }
                     Action::Commit | Action::Rollback => Some(TransactionState::Parked),
                     Action::Accept => Some(TransactionState::Conflict),
                     _ => None,

@@ -185,7 +185,11 @@ impl Admin {
         sheet.gauge(DISK_FREE, &[], survey.disk.free_bytes);
         sheet.histogram(SYNCS, &[], &self.broker.vitals.totals().syncs, &SYNC_BOUNDS, 1e6);
         sheet.gauge(OVERLOADED, &[], survey.is_overloaded.into());
-        sheet.gauge(PERMISSION, &[], 6);
+        sheet.gauge(
+            PERMISSION,
+            &[],
+            if self.broker.tuning.is_offered_to_producers() { 6 } else { 4 },
+        );
         sheet.gauge(TOPICS, &[], store.catalog().topics.count() as u64);
         sheet.gauge(GROUPS, &[], store.catalog().groups.count() as u64);
         sheet.gauge(BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);

@@ -179,7 +179,8 @@ pub async fn follow(api: &Api, admin: &Admin, job: api::Job) -> Result<()> {
         (JobState::Cancelled, ..) => bail!("job {id} was cancelled; {results}"),
         (_, _, 0) => Ok(()),
         (_, _, refused) => {
-            bail!("the other verdict is final for {}; {results}", count(refused, "transaction"))
+            let refused = count(refused, "transaction");
+            bail!("the other verdict is final, or the topic is gone, for {refused}; {results}")
         }
     }
 }
@@ -208,7 +209,13 @@ fn with_count(mut report: serde_json::Value, action: Action, done: u64) -> serde
 }
 
 fn nothing(action: Action) -> String {
-    format!("Nothing is left to {}.", verbs(action).0.to_lowercase())
+    let hint = match action {
+        Action::Commit | Action::Rollback => {
+            " Without ids or --state, only parked transactions are taken; see `halfmoon txn list`."
+        }
+        _ => "",
+    };
+    format!("Nothing is left to {}.{hint}", verbs(action).0.to_lowercase())
 }
 
 fn achievement(job: &api::Job) -> String {

@@ -81,7 +81,7 @@ impl Repair {
     ) -> Result<()> {
         let Self { ids, all, dry_run, rate, detach, yes, why } = self;
         let admin = why.given_to(&api.admin()?);
-        let new = api::NewJob { action, group, ids, filter, all, rate };
+        let mut new = api::NewJob { action, group, ids, filter, all, rate };
         if dry_run {
             let preview = async |page| admin.preview_job(&new, page).await;
             let shown = pages::print(api, None, preview).await?;
@@ -90,27 +90,43 @@ impl Repair {
             return Ok(());
         }
         if !yes {
-            let affected = count_affected(&admin, &new).await?;
+            let (affected, offset_ids) = affected(&admin, &new).await?;
             if affected == 0 && new.ids.is_empty() {
                 return job::report_nothing(api, &new);
             }
             let what = job::object(action, new.group.as_ref(), affected);
-            confirm(&format!("{} {what}?", job::verbs(action).0), affected == 0)?;
+            // More may be parked while the operator looks in the database, and the answer is not
+            // about those.
+            let mut also = "";
+            if matches!(action, Action::Commit | Action::Rollback) && new.ids.is_empty() {
+                if affected == offset_ids.len() as u64 {
+                    (new.ids, new.filter, new.all) = (offset_ids, api::Filter::default(), false);
+                } else {
+                    also = ", and any that come to match meanwhile";
+                }
+            }
+            confirm(&format!("{} {what}{also}?", job::verbs(action).0), affected == 0)?;
         }
         let started = admin.start_job(&new).await?;
         if detach { job::report(api, &started) } else { job::follow(api, &admin, started).await }
     }
 }
 
-async fn count_affected(admin: &Admin, new: &api::NewJob) -> Result<u64> {
+/// How many messages the job would change, and the first of them, as many as a request can name.
+async fn affected(admin: &Admin, new: &api::NewJob) -> Result<(u64, Vec<String>)> {
     if let (Some(group), true) = (&new.group, new.all && new.filter == api::Filter::default()) {
-        return Ok(admin.group(group).await?.group.dead_letters);
+        return Ok((admin.group(group).await?.group.dead_letters, Vec::new()));
     }
-    let mut affected = 0;
+    let (mut affected, mut offset_ids) = (0, Vec::new());
     let add = |results: &[api::JobResult], _| {
-        affected += results.iter().filter(|it| it.outcome == JobOutcome::Done).count() as u64;
+        for changed in results.iter().filter(|it| it.outcome == JobOutcome::Done) {
+            affected += 1;
+            if offset_ids.len() < api::PAGE_ITEMS {
+                offset_ids.push(changed.offset_id.clone());
+            }
+        }
         Ok(())
     };
     pages::walk(None, async |page| admin.preview_job(new, page).await, add).await?;
-    Ok(affected)
+    Ok((affected, offset_ids))
 }

@@ -13,7 +13,7 @@ use halfmoon_protocol::remoting::{Frame, PullFlags, SysFlag};
 use halfmoon_protocol::{Name, OffsetId, names, properties};
 
 use super::brokers::{Broker, Brokers, queues};
-use crate::terminal::{Plain, count, say};
+use crate::terminal::{Plain, count, remark, say};
 
 /// On a copy, the offset id of the old broker's dead letter.
 const CARRIED_FROM: &str = "CARRIED_FROM";
@@ -40,6 +40,14 @@ pub async fn with_uncarried(
     let (known, mut counts) = (new.topics().await?, Vec::new());
     for (name, topic) in old.topics().await? {
         let Some(group) = names::group_of_dead_letter_topic(&name) else { continue };
+        if let Some(reader) = old.readers(&topic).await?.first() {
+            let (name, reader) = (Plain(&name), Plain(reader));
+            remark(format!(
+                "{name} is not carried over, because {reader} reads it and would get each letter \
+                 twice. If that group is out of use, delete it on the old broker."
+            ));
+            continue;
+        }
         let mut carried = HashSet::<OffsetId>::default();
         if let Some(copies) = known.get(&name) {
             let source = |copy: &Record| copy.message.properties.get(CARRIED_FROM)?.parse().ok();
