@@ -119,6 +119,8 @@ fn database_options() -> Options {
     // connections.
     options.set_max_open_files(512);
     options.set_skip_stats_update_on_db_open(true);
+    // A backlog is read in order, and the default turns the kernel's read-ahead off.
+    options.set_advise_random_on_open(false);
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(4);
     options.set_stats_dump_period_sec(0);
