@@ -71,6 +71,7 @@ test("a parked transaction is found by its business key and committed", async ()
   await page.getByLabel("Why").fill("it is in the database");
   await button("Commit").click();
   await eventually("the order to ship", () => shipments("order-1017") === 1);
+  await sees("Finished");
   await visit("audit");
   await page.getByRole("row", { name: /Zoë.*Commit.*it is in the database/ }).waitFor();
 });
