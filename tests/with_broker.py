@@ -33,9 +33,12 @@ def free_ports() -> range:
             return ports
 
 
-def start_halfmoon(folder: str, namesrv: int, http: int, broker: int) -> subprocess.Popen[str]:
+def start_halfmoon(
+    folder: str, namesrv: int, http: int, grpc: int, broker: int
+) -> subprocess.Popen[str]:
     binary = ROOT / os.environ.get("HALFMOON_BIN", "target/release/halfmoon")
     ports = [f"--namesrv-port={namesrv}", f"--broker-port={broker}", f"--http-port={http}"]
+    ports.append(f"--grpc-port={grpc}")
     waits = ["--first-check=2s", "--check-interval=3s", f"--delay-levels={DELAY_LEVELS}"]
     process = subprocess.Popen(
         [binary, "serve", f"--data-dir={folder}", f"--listen={HOST}", *ports, *waits],
@@ -72,13 +75,13 @@ def start_apache(folder: str, namesrv: int, broker: int) -> subprocess.Popen[str
 def main(arguments: list[str]) -> int:
     if len(arguments) < 2 or arguments[0] not in ("halfmoon", "apache"):
         sys.exit(__doc__)
-    namesrv, http, _vip, _, broker, _replication = free_ports()
+    namesrv, http, _vip, grpc, broker, _replication = free_ports()
     os.environ["BROKER"] = arguments[0]
     os.environ["NAMESRV_ADDR"] = f"{HOST}:{namesrv}"
     os.environ["BROKER_ADDR"] = f"{HOST}:{broker}"
     with tempfile.TemporaryDirectory() as folder:
         if arguments[0] == "halfmoon":
-            process = start_halfmoon(folder, namesrv, http, broker)
+            process = start_halfmoon(folder, namesrv, http, grpc, broker)
         else:
             process = start_apache(folder, namesrv, broker)
         try:

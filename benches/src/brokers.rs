@@ -125,6 +125,7 @@ impl Broker {
                 .filter(|(name, _)| !name.to_string_lossy().starts_with("HALFMOON_")),
         );
         serve.args(["serve", "--listen", "127.0.0.1", "--broker-port", "0", "--http-port", "0"]);
+        serve.args(["--grpc-port", "0"]);
         serve.args(["--namesrv-port", &port.to_string()]).args(flags);
         serve.arg("--data-dir").arg(dir.path().join("data"));
         let is_ready = || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok();

@@ -18,6 +18,7 @@ pub struct Settings {
     /// For each port, 0 takes any free one.
     pub namesrv_port: u16,
     pub broker_port: u16,
+    pub grpc_port: u16,
     pub http_port: u16,
     /// The host that routes name. By default it is the address that the client reached.
     pub advertised_host: Option<String>,
@@ -53,6 +54,7 @@ impl Default for Settings {
             allow_anonymous: false,
             namesrv_port: 9876,
             broker_port: 10911,
+            grpc_port: 8081,
             http_port: 9877,
             advertised_host: None,
             advertised_port: None,

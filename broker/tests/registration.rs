@@ -62,6 +62,7 @@ async fn a_name_server_hears_of_the_start_each_change_and_the_stop_although_anot
         advertised_host: Some("localhost".into()),
         namesrv_port: 0,
         broker_port: 0,
+        grpc_port: 0,
         http_port: 0,
         ..Settings::default()
     };

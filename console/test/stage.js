@@ -40,7 +40,7 @@ export async function setStage() {
     args: ["--disable-gpu", "--disable-quic"],
   });
   const flags =
-    "--namesrv-port 0 --broker-port 0 --http-port 0 --first-check 1s --check-interval 1s --max-checks 2 --log error";
+    "--namesrv-port 0 --broker-port 0 --grpc-port 0 --http-port 0 --first-check 1s --check-interval 1s --max-checks 2 --log error";
   const broker = start(BINARY, ["serve", "--data-dir", dir, ...flags.split(" ")]);
   await eventually("the broker", () => /--api \S+\n/.test(broker.output));
   const [server, api] = ["server", "api"].map((flag) => broker.output.match(`--${flag} (\\S+)`)[1]);

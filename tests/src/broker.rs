@@ -166,6 +166,7 @@ impl Plan {
         let settings = Settings {
             data_dir: self.folder.clone(),
             namesrv_port: self.first_port,
+            grpc_port: 0,
             http_port: self.first_port + 1,
             broker_port: self.broker_port(),
             broker_name: self.name.as_str().into(),

@@ -47,7 +47,7 @@ fn shop_settings() -> Value {
         "namesrv-port": 9876, "broker-port": 20911, "http-port": 9877, "advertise": "10.0.0.5",
         "broker-name": "broker-b", "cluster-name": "Shop", "name-servers": "ns1:9876,10.0.0.9:9877",
         "auto-create-topics": false, "first-check": "2s500ms", "check-interval": "1m",
-        "max-checks": 5, "delay-levels": "1s 30s 2m 1h",
+        "grpc-port": 8081, "max-checks": 5, "delay-levels": "1s 30s 2m 1h",
     })
 }
 

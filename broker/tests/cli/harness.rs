@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const FREE_PORTS: &str = "--namesrv-port 0 --broker-port 0 --http-port 0";
+pub const FREE_PORTS: &str = "--namesrv-port 0 --broker-port 0 --grpc-port 0 --http-port 0";
 
 /// A working directory and an environment to run commands in.
 pub struct Shell {

@@ -48,6 +48,7 @@ impl Broker {
             data_dir,
             namesrv_port,
             broker_port,
+            grpc_port: 0,
             http_port,
             policy,
             ..Settings::default()

@@ -46,6 +46,7 @@ pub async fn run() -> Result<()> {
         data_dir: data_dir.path().into(),
         namesrv_port: 0,
         broker_port: 0,
+        grpc_port: 0,
         http_port: 0,
         policy,
         ..Settings::default()

@@ -92,6 +92,13 @@ pub const CATALOG: &[Setting] = &[
         get: |settings| json!(settings.broker_port),
     },
     Setting {
+        name: "grpc-port",
+        value_name: "PORT",
+        help: "The port that RocketMQ 5 gRPC clients are given",
+        set: |settings, text| port(text).map(|port| settings.grpc_port = port),
+        get: |settings| json!(settings.grpc_port),
+    },
+    Setting {
         name: "http-port",
         value_name: "PORT",
         help: "The HTTP API's port",

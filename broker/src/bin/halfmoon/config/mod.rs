@@ -121,11 +121,12 @@ fn nearest(key: &str, names: impl Iterator<Item = &'static str>) -> (&'static st
 
 impl Config {
     fn check_ports(&self) -> Result<()> {
-        let Settings { namesrv_port, broker_port, http_port, .. } = self.settings;
+        let Settings { namesrv_port, broker_port, grpc_port, http_port, .. } = self.settings;
         let ports = [
             ("namesrv-port", namesrv_port),
             ("broker-port", broker_port),
             ("the VIP port (broker-port minus 2)", broker_port.saturating_sub(2)),
+            ("grpc-port", grpc_port),
             ("http-port", http_port),
         ];
         for (index, &(name, port)) in ports.iter().enumerate() {

@@ -58,6 +58,7 @@ public final class Halfmoon implements Broker {
     arguments.addAll(List.of("--data-dir", "data", "--listen", Ports.LOOPBACK));
     arguments.addAll(List.of("--namesrv-port", String.valueOf(ports.nameServer())));
     arguments.addAll(List.of("--broker-port", String.valueOf(ports.broker())));
+    arguments.addAll(List.of("--grpc-port", String.valueOf(ports.grpc())));
     arguments.addAll(List.of("--http-port", String.valueOf(ports.http())));
     arguments.addAll(flags);
     process =
@@ -97,6 +98,11 @@ public final class Halfmoon implements Broker {
   /** The address of the HTTP API. */
   public String api() {
     return Ports.address(ports.http());
+  }
+
+  /** The address that gRPC clients are given. */
+  public String grpc() {
+    return Ports.address(ports.grpc());
   }
 
   @Override

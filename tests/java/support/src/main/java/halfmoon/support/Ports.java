@@ -8,7 +8,7 @@ import java.util.concurrent.ThreadLocalRandom;
 import java.util.stream.IntStream;
 
 /** A run of free loopback ports, with room for the broker's neighbours at minus 2 and plus 1. */
-record Ports(int nameServer, int http, int broker) {
+record Ports(int nameServer, int http, int grpc, int broker) {
   static final String LOOPBACK = "127.0.0.1";
 
   /** Stays below the ephemeral range, so no outgoing connection takes a port during a restart. */
@@ -19,7 +19,7 @@ record Ports(int nameServer, int http, int broker) {
             .filter(start -> IntStream.range(start, start + 6).allMatch(Ports::isFree))
             .findFirst()
             .orElseThrow(() -> new IllegalStateException("found no six free ports in a row"));
-    return new Ports(first, first + 1, first + 4);
+    return new Ports(first, first + 1, first + 3, first + 4);
   }
 
   static String address(int port) {
