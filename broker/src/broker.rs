@@ -94,7 +94,7 @@ impl Broker {
         command.reads().is_some_and(|position| !self.store.is_recent(position))
     }
 
-    /// Like [`submit`](Self::submit), once the records that `commands` need are in RocksDB's cache.
+    /// Like [`submit`](Self::submit), once the records that `commands` need are in the caches.
     pub fn warm_and_submit(&self, commands: Vec<Command>) -> oneshot::Receiver<Outcomes> {
         let (reply, outcomes) = oneshot::channel();
         let (store, writer) = (self.store.clone(), self.writer.clone());

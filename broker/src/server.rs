@@ -21,6 +21,8 @@ use crate::{Settings, checker, progress, registration, remoting, warnings};
 
 /// Often enough that the index finds new records still in memory.
 const INDEX_EVERY: Duration = Duration::from_millis(100);
+/// After a power cut, damage to what was written this recently passes for a torn write.
+const TEND_JOURNAL_EVERY: Duration = Duration::from_secs(1);
 
 /// A broker that has its store and its ports, and is ready to [`run`](Self::run).
 pub struct Server {
@@ -128,6 +130,7 @@ impl Server {
             ended = write_offsets(&broker) => ended,
             ended = crate::admin::Admin::new(broker.clone()).keep_history() => ended,
             ended = update_index(&broker) => ended,
+            ended = tend_journal(&broker) => ended,
             ended = log_warnings(&broker) => ended,
         };
         stop.cancel();
@@ -197,6 +200,13 @@ async fn update_index(broker: &Broker) -> Result<(), Failure> {
     loop {
         sleep(INDEX_EVERY).await;
         broker.read(Store::update_index).await?;
+    }
+}
+
+async fn tend_journal(broker: &Broker) -> Result<(), Failure> {
+    loop {
+        sleep(TEND_JOURNAL_EVERY).await;
+        broker.read(Store::tend_journal).await?;
     }
 }
 

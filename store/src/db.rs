@@ -3,15 +3,15 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use rocksdb::properties::TOTAL_SST_FILES_SIZE;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType,
-    DBRawIterator, DBRecoveryMode, FlushOptions, LogLevel, Options, ReadOptions, ReadTier,
-    WriteBatch, WriteOptions,
+    DBRawIterator, FlushOptions, LogLevel, Options, ReadOptions, ReadTier, WriteBatch,
+    WriteOptions,
 };
 
 use crate::Result;
 use crate::format::Family;
-use crate::format::log::CHUNK_BYTES;
 use crate::format::tables::{self, Counters, Head};
 
 const MIB: usize = 1 << 20;
@@ -40,13 +40,6 @@ impl Db {
         Ok(self.rocks.write_opt(batch, &options)?)
     }
 
-    /// Writes `batch` through RocksDB's own log.
-    pub fn write_synced(&self, batch: WriteBatch) -> Result<()> {
-        let mut options = WriteOptions::default();
-        options.set_sync(true);
-        Ok(self.rocks.write_opt(batch, &options)?)
-    }
-
     /// Starts writing everything that is in memory to files.
     pub fn flush(&self, and_wait: bool) -> Result<()> {
         let mut options = FlushOptions::default();
@@ -60,6 +53,11 @@ impl Db {
         options.set_read_tier(ReadTier::Persisted);
         let head = self.rocks.get_pinned_opt(tables::encode_key::<Counters>(&()), &options)?;
         head.map(|head| tables::decode_value::<Counters>(&head)).transpose()
+    }
+
+    pub fn file_bytes(&self, family: Family) -> Result<u64> {
+        let bytes = self.rocks.property_int_value_cf(self.family(family), TOTAL_SST_FILES_SIZE)?;
+        Ok(bytes.unwrap_or_default())
     }
 
     /// An iterator that stands nowhere yet.
@@ -106,10 +104,6 @@ fn database_options() -> Options {
     options.create_missing_column_families(true);
     // The journal relies on RocksDB's files holding whole batches only.
     options.set_atomic_flush(true);
-    // For the rare batch in RocksDB's own log. The default drops everything after a corrupt record
-    // and opens as if all were well; this forgives only a torn last write.
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-    options.set_track_and_verify_wals_in_manifest(true);
     // One thread does nearly all the writing, so coordinating several is wasted work.
     options.set_allow_concurrent_memtable_write(false);
     options.set_enable_write_thread_adaptive_yield(false);
@@ -119,8 +113,6 @@ fn database_options() -> Options {
     // connections.
     options.set_max_open_files(512);
     options.set_skip_stats_update_on_db_open(true);
-    // A backlog is read in order, and the default turns the kernel's read-ahead off.
-    options.set_advise_random_on_open(false);
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(4);
     options.set_stats_dump_period_sec(0);
@@ -131,23 +123,17 @@ fn family_options(family: Family, cache: &Cache) -> Options {
     let mut options = Options::default();
     let mut blocks = BlockBasedOptions::default();
     blocks.set_block_cache(cache);
-    // Bodies are compressed by producers or not worth it, and the rest is small.
+    // The bodies are in the journal, and the rest is small.
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(8 * MIB);
     // Lets writing go on through a flush that the disk is slow to take.
     options.set_max_write_buffer_number(3);
-    if family != Family::Log {
-        // Each flush of the log brings a small file that overlaps much of the first level, so that
-        // level is kept small enough to rewrite often.
-        options.set_max_bytes_for_level_base(8 * MIB as u64);
-        options.set_target_file_size_base(4 * MIB as u64);
-        options.set_level_zero_file_num_compaction_trigger(8);
-    }
+    // Each flush brings a small file that overlaps much of the first level, so that level is kept
+    // small enough to rewrite often.
+    options.set_max_bytes_for_level_base(8 * MIB as u64);
+    options.set_target_file_size_base(4 * MIB as u64);
+    options.set_level_zero_file_num_compaction_trigger(8);
     match family {
-        Family::Log => {
-            options.set_write_buffer_size(32 * MIB);
-            blocks.set_block_size(CHUNK_BYTES);
-        }
         Family::Tables => {
             // Most look-ups are for keys that are absent: a dead letter, an earlier attempt.
             blocks.set_bloom_filter(10.0, false);
@@ -157,7 +143,7 @@ fn family_options(family: Family, cache: &Cache) -> Options {
             // Only a file that is nearly all tombstones is worth a merge of its own.
             options.add_compact_on_deletion_collector_factory(100_000, 90_000, 0.9);
         }
-        Family::Queues | Family::History | Family::Index => {}
+        Family::Log | Family::Queues | Family::History | Family::Index => {}
     }
     options.set_block_based_table_factory(&blocks);
     options

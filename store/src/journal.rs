@@ -1,201 +1,178 @@
-//! Making a batch durable: it is synced to the journal, and then given to RocksDB with RocksDB's own
-//! write-ahead log off.
+//! Making a batch durable: it is appended to the journal and synced, and then its changes are given
+//! to RocksDB with RocksDB's own write-ahead log off.
 //!
-//! The journal is one file that is overwritten in a ring, so a sync carries data and no change to
-//! the file system, and takes about half as long as one that appends. RocksDB can reuse its log
-//! files too, but only in a recovery mode that drops everything after a corrupt record in silence.
+//! The log's chunks stay where the journal put them, and RocksDB only says where that is. So a body
+//! is written to the disk once, and never flushed or compacted.
 //!
 //! RocksDB flushes all column families together, so its files always hold the state after some
-//! whole batch. That batch's [`Head`] says where its record is. Recovery replays from there, and
-//! the ring is never overwritten past it.
+//! whole batch. That batch's [`Head`](crate::tables::Head) says where it is in the journal, and
+//! recovery replays from there.
 
 use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufReader, Read};
+use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use rocksdb::WriteBatch;
-use rustix::fs::{SeekFrom, seek};
-use rustix::io::Errno;
 
 use crate::db::Db;
-use crate::format::journal::{Header, PAGE, RING, Salt};
-use crate::format::tables::Head;
+use crate::format::journal::{
+    Address, Extent, FRAME_HEADER_BYTES, Kind, SEGMENT_BYTES, decode_mark, encode_mark, put_frame,
+    read_frame, segment_path,
+};
 use crate::{Error, Result};
 
-/// A larger batch goes through RocksDB's own log instead.
-const LARGEST_BATCH: usize = (RING / 4) as usize;
-/// The file starts as one hole. On the first lap this much at a time is filled with zeros, ahead of
-/// the records, so that they overwrite from the start.
-const FILL_AHEAD: u64 = 512 << 10;
+/// A sync that overwrites carries no change to the file system, and takes about half as long as one
+/// that appends. So zeros are written ahead of small batches. Ahead of large ones they would cost
+/// more than they save.
+const SMALL_BATCH_BYTES: usize = 32 << 10;
+const FILL_AHEAD_BYTES: u32 = 256 << 10;
+/// RocksDB flushes at least once in this many segments, which bounds what a restart replays.
+const SEGMENTS_PER_FLUSH: u32 = 4;
+/// What the buffer for a batch may keep after an unusually large one.
+const KEPT_BUFFER_BYTES: usize = 8 << 20;
 
 pub(crate) struct Journal {
+    dir: PathBuf,
+    /// The segment that `end` is in.
     file: File,
-    salt: Salt,
-    /// Up to this offset the ring has no holes.
-    filled_to: u64,
-    /// Where the next record goes.
-    end: u64,
-    /// RocksDB's files hold everything before this offset, and perhaps more by now.
-    flushed_to: u64,
-    is_flush_requested: bool,
-    record: Vec<u8>,
+    file_bytes: u32,
+    mark: File,
+    /// Where the last batch ends.
+    end: Address,
+    /// The frames of the next batch.
+    frames: Vec<u8>,
 }
 
 impl Journal {
     /// Makes an empty journal. RocksDB's folder is made afterwards, so a store that has that folder
-    /// and no journal is known to be damaged.
-    pub fn create(path: &Path) -> Result<()> {
-        let unfinished = path.with_extension("new");
-        let file = File::create(&unfinished)?;
-        file.write_all_at(&Salt(RandomState::new().hash_one(path)).encode(), 0)?;
-        // The length never changes, so a file that was cut short is known by it.
-        file.set_len(PAGE + RING)?;
-        file.sync_all()?;
-        fs::rename(unfinished, path)?;
-        Ok(File::open(path.with_file_name("."))?.sync_all()?)
+    /// and no mark is known to be damaged.
+    pub fn create(dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(dir.join("log"))?;
+        open_segment(dir, 0)?;
+        let unfinished = dir.join("mark.new");
+        fs::write(&unfinished, encode_mark(Address::default()))?;
+        File::open(&unfinished)?.sync_all()?;
+        fs::rename(unfinished, dir.join("mark"))?;
+        File::open(dir)?.sync_all()
     }
 
     /// Opens the journal, and gives `db` every batch that its files lack.
-    pub fn recover(path: &Path, db: &Db) -> Result<Self> {
-        if !fs::exists(path)? || fs::metadata(path)?.len() != PAGE + RING {
-            return Err(Error::Damaged("the journal, which is missing or cut short,"));
+    pub fn recover(dir: &Path, db: &Db) -> Result<Self> {
+        let mark_path = dir.join("mark");
+        let synced = decode_mark(&read_or_nothing(&mark_path)?);
+        let synced = synced.ok_or_else(|| Error::DamagedFile(mark_path.clone()))?;
+        let flushed = db.flushed_head()?.map(|head| head.address);
+        let mut end = flushed.unwrap_or_default();
+        let mut last: Option<Batch> = None;
+        loop {
+            let start = end.next_batch();
+            let segment = read_or_nothing(&segment_path(dir, start.segment))?;
+            for batch in batches(&segment, start) {
+                end = batch.start.after(batch.frames.len());
+                last.replace(batch).map(|earlier| earlier.replay(db)).transpose()?;
+            }
+            if end.next_batch().segment == start.segment {
+                break;
+            }
         }
-        let file = File::options().read(true).write(true).open(path)?;
-        let mut first_page = vec![0; PAGE as usize];
-        file.read_exact_at(&mut first_page, 0)?;
-        let salt = Salt::decode(&first_page).ok_or(Error::Damaged("the start of the journal"))?;
-        let flushed = db.flushed_head()?;
-        let start = flushed.map_or(0, |Head { journal_offset, .. }| journal_offset);
-        let mut journal = Self {
-            file,
-            salt,
-            filled_to: 0,
-            end: start,
-            flushed_to: start,
-            is_flush_requested: false,
-            record: Vec::new(),
-        };
-        let mut records = Vec::new();
-        while let Some((header, batch)) = journal.read_next()? {
-            records.push((header, batch));
-            journal.end = header.end();
+        // One batch is written at a time, so a crash can tear only what was never acknowledged.
+        let is_followed = fs::exists(segment_path(dir, end.next_batch().segment + 1))?;
+        if end < synced || Some(end) == flushed || is_followed {
+            return Err(Error::DamagedFile(segment_path(dir, end.next_batch().segment)));
         }
-        // One record is written at a time, so a crash can tear only the last. Nothing is written
-        // before this is known, so a store that is refused stays as it was found.
-        if (flushed.is_some() && records.is_empty()) || journal.has_later_record()? {
-            return Err(Error::Damaged("a synced record of the journal"));
+
+        // What a torn batch left must not pass for part of a later one.
+        open_segment(dir, end.next_batch().segment)?.set_len(end.next_batch().offset.into())?;
+        let file = open_segment(dir, end.segment)?;
+        if let Some(last) = last {
+            // It may be whole in the page cache only, and is about to be seen. After a failed sync
+            // Linux counts its pages as clean, so syncing alone would not do.
+            file.write_all_at(&last.frames, last.start.offset.into())?;
+            file.sync_all()?;
+            last.replay(db)?;
         }
-        // The last record may be whole in the page cache only, and is about to be seen. After a
-        // failed sync Linux counts its pages as clean, so syncing alone would not do.
-        journal.filled_to = journal.end;
-        if let Some((header, batch)) = records.last() {
-            journal.write(header, batch)?;
-        }
-        for (_, batch) in records.into_iter().filter(|(_, batch)| !batch.is_empty()) {
-            db.write_unlogged(WriteBatch::from_data(&batch))?;
-        }
-        Ok(journal)
+        let mark = File::options().write(true).open(mark_path)?;
+        mark.write_all_at(&encode_mark(end), 0)?;
+        Ok(Self { dir: dir.into(), file, file_bytes: end.offset, mark, end, frames: Vec::new() })
     }
 
-    /// Where the next batch goes, for its [`Head`].
-    pub fn end(&self) -> u64 {
+    /// Where the last batch ends.
+    pub fn end(&self) -> Address {
         self.end
     }
 
-    /// Returns once `batch` is durable and in `db`, where nobody sees it before it is durable.
-    pub fn commit(&mut self, batch: WriteBatch, db: &Db) -> Result<()> {
-        if batch.size_in_bytes() <= LARGEST_BATCH {
-            self.append(batch.data(), db)?;
-            return db.write_unlogged(batch);
-        }
-        // RocksDB will recover this batch by itself, so it must have all the earlier ones.
-        db.flush(true)?;
-        self.append(&[], db)?;
-        db.write_synced(batch)
+    /// Adds a chunk to the next batch.
+    pub fn stage(&mut self, chunk: &[u8]) -> Extent {
+        put_frame(Kind::Chunk, chunk, self.end.next_batch(), &mut self.frames)
     }
 
-    fn append(&mut self, batch: &[u8], db: &Db) -> Result<()> {
-        let header = Header::new(self.end, batch);
-        self.make_room(header.end(), db)?;
-        self.write(&header, batch)?;
-        self.end = header.end();
-        Ok(())
-    }
-
-    fn write(&mut self, header: &Header, batch: &[u8]) -> io::Result<()> {
-        let mut until = header.end();
-        if self.filled_to < until.min(RING) {
-            self.filled_to = (until + FILL_AHEAD).min(RING);
-            until = until.max(self.filled_to);
-        }
-        self.record.clear();
-        self.record.extend_from_slice(&header.encode(self.salt));
-        self.record.extend_from_slice(batch);
-        self.record.resize((until - header.offset) as usize, 0);
-        let (at, until_wrap) = place(header.offset, self.record.len());
-        self.file.write_all_at(&self.record[..until_wrap], at)?;
-        self.file.write_all_at(&self.record[until_wrap..], PAGE)?;
-        self.file.sync_data()
-    }
-
-    /// Sees to it that writing up to `end` overwrites only what RocksDB's files hold. RocksDB mostly
-    /// flushes soon enough by itself.
-    fn make_room(&mut self, end: u64, db: &Db) -> Result<()> {
-        let is_tight = |flushed_to| end - flushed_to > RING / 4 * 3;
-        if !is_tight(self.flushed_to) {
-            return Ok(());
-        }
-        let flushed_to = db.flushed_head()?.map_or(0, |head| head.journal_offset);
-        self.is_flush_requested &= flushed_to == self.flushed_to;
-        self.flushed_to = flushed_to;
-        let is_full = end - flushed_to > RING;
-        if is_full || (is_tight(flushed_to) && !self.is_flush_requested) {
-            self.is_flush_requested = true;
-            db.flush(is_full)?;
-        }
-        Ok(())
-    }
-
-    /// The record at `self.end`, if a whole one is there.
-    fn read_next(&self) -> io::Result<Option<(Header, Vec<u8>)>> {
-        let header = Header::decode(&self.read(self.end, Header::BYTES)?, self.salt);
-        let Some(header) = header.filter(|it| it.offset == self.end) else { return Ok(None) };
-        let batch = self.read(self.end + Header::BYTES as u64, header.batch_bytes as usize)?;
-        Ok(header.matches(&batch).then_some((header, batch)))
-    }
-
-    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        let (at, until_wrap) = place(offset, length);
-        self.file.read_exact_at(&mut bytes[..until_wrap], at)?;
-        self.file.read_exact_at(&mut bytes[until_wrap..], PAGE)?;
-        Ok(bytes)
-    }
-
-    /// Whether any record was started after the one at `self.end`, which then must have been synced.
-    fn has_later_record(&self) -> io::Result<bool> {
-        let (mut page, mut hole) = ([0; PAGE as usize], PAGE);
-        loop {
-            let data = match seek(&self.file, SeekFrom::Data(hole)) {
-                Err(Errno::NXIO) => return Ok(false),
-                data => data?,
-            };
-            hole = seek(&self.file, SeekFrom::Hole(data))?.next_multiple_of(PAGE);
-            let first = seek(&self.file, SeekFrom::Start(data / PAGE * PAGE))?;
-            let mut pages = BufReader::with_capacity(1 << 20, (&self.file).take(hole - first));
-            for _ in 0..(hole - first) / PAGE {
-                pages.read_exact(&mut page)?;
-                if Header::decode(&page, self.salt).is_some_and(|it| it.offset > self.end) {
-                    return Ok(true);
-                }
+    /// Returns once the batch is durable and in `db`, where nobody sees it before it is durable.
+    pub fn commit(&mut self, changes: WriteBatch, db: &Db) -> Result<()> {
+        let start = self.end.next_batch();
+        if start != self.end {
+            (self.file, self.file_bytes) = (open_segment(&self.dir, start.segment)?, 0);
+            if start.segment.is_multiple_of(SEGMENTS_PER_FLUSH) {
+                db.flush(false)?;
             }
         }
+        put_frame(Kind::Changes, changes.data(), start, &mut self.frames);
+        let end = start.after(self.frames.len());
+        if end.offset > self.file_bytes {
+            let ahead = if self.frames.len() < SMALL_BATCH_BYTES { FILL_AHEAD_BYTES } else { 0 };
+            self.file_bytes = (end.offset + ahead).min(SEGMENT_BYTES).max(end.offset);
+            self.frames.resize((self.file_bytes - start.offset) as usize, 0);
+        }
+        self.file.write_all_at(&self.frames, start.offset.into())?;
+        self.file.sync_data()?;
+        // Needs no sync: a mark that trails is still true.
+        self.mark.write_all_at(&encode_mark(end), 0)?;
+        self.end = end;
+        self.frames.clear();
+        self.frames.shrink_to(KEPT_BUFFER_BYTES);
+        db.write_unlogged(changes)
     }
 }
 
-/// Where `offset` is in the file, and how many of `length` bytes fit before the ring wraps.
-fn place(offset: u64, length: usize) -> (u64, usize) {
-    (PAGE + offset % RING, length.min((RING - offset % RING) as usize))
+/// A whole batch, as read from the journal.
+struct Batch {
+    start: Address,
+    frames: Bytes,
+    changes: Bytes,
+}
+
+impl Batch {
+    fn replay(self, db: &Db) -> Result<()> {
+        db.write_unlogged(WriteBatch::from_data(&self.changes))
+    }
+}
+
+/// The whole batches of `segment`, from the one at `start` up to its end or the first that is not.
+fn batches(segment: &Bytes, mut start: Address) -> impl Iterator<Item = Batch> {
+    std::iter::from_fn(move || {
+        let mut end = start;
+        loop {
+            let (kind, payload) = read_frame(segment.get(end.offset as usize..)?, end)?;
+            end = end.after(FRAME_HEADER_BYTES + payload.len());
+            if kind == Kind::Changes {
+                let frames = segment.slice(start.offset as usize..end.offset as usize);
+                let start = std::mem::replace(&mut start, end);
+                return Some(Batch { start, frames, changes: segment.slice_ref(payload) });
+            }
+        }
+    })
+}
+
+/// Whether a file that is missing matters depends on the mark, as for one that is empty.
+fn read_or_nothing(path: &Path) -> io::Result<Bytes> {
+    Ok(if fs::exists(path)? { fs::read(path)?.into() } else { Bytes::new() })
+}
+
+/// Opens a segment for writing, and makes sure that it outlasts a power cut.
+fn open_segment(dir: &Path, number: u32) -> io::Result<File> {
+    let path = segment_path(dir, number);
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    File::open(dir.join("log"))?.sync_all()?;
+    Ok(file)
 }

@@ -1,4 +1,4 @@
-//! Halfmoon's storage: typed reads and writes over RocksDB.
+//! Halfmoon's storage: typed reads and writes over a journal and RocksDB.
 //!
 //! [`open`] gives the one [`Writer`] and any number of [`Store`] handles. What the writer is given
 //! becomes durable, and visible through a `Store`, all at once in [`Writer::commit`]. The bytes on
@@ -12,6 +12,7 @@ mod journal;
 mod open;
 mod reader;
 mod recent;
+mod segments;
 mod store;
 mod writer;
 
@@ -20,7 +21,7 @@ pub use format::history::{Closure, Event, Happening, Source};
 pub use format::keys::{GroupId, JobId, Queue, TopicId};
 pub use format::log::{Content, Half, Original, Record};
 pub use format::queues::QueueEntry;
-pub use format::tables;
+pub use format::tables::{self, Segment};
 pub use open::{OpenError, open};
 pub use reader::Reader;
 pub use store::Store;
@@ -35,6 +36,8 @@ pub enum Error {
     Journal(#[from] std::io::Error),
     #[error("the store is damaged: {0} cannot be read")]
     Damaged(&'static str),
+    #[error("the store is damaged: {} is missing, cut short or altered", .0.display())]
+    DamagedFile(std::path::PathBuf),
     /// Only from [`Store::memory_reader`]: repeat the read where blocking is allowed.
     #[error("the data is on disk only")]
     NotInMemory,
@@ -45,7 +48,7 @@ impl Error {
     pub fn remedy(&self) -> &'static str {
         let is_damage = match self {
             Self::Disk(error) => error.kind() == rocksdb::ErrorKind::Corruption,
-            Self::Damaged(_) => true,
+            Self::Damaged(_) | Self::DamagedFile(_) => true,
             Self::Journal(_) | Self::NotInMemory => false,
         };
         match is_damage {

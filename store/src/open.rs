@@ -1,7 +1,7 @@
 //! Opening a data directory: its lock, its format version, and the state that is kept in memory.
 //!
-//! The directory holds `format`, a line of text that is also the lock, the `journal`, and
-//! RocksDB's files in `db`.
+//! The directory holds `format`, a line of text that is also the lock, the journal in `log`
+//! with its high-water `mark`, and RocksDB's files in `db`.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -28,6 +28,10 @@ pub enum OpenError {
     )]
     FormatTooNew { dir: PathBuf, found: u32 },
     #[error(
+        "{dir} uses disk format {found}, which no release wrote and this build cannot read; pass a different --data-dir"
+    )]
+    FormatUnreleased { dir: PathBuf, found: u32 },
+    #[error(
         "{dir} holds data, but its `format` file does not say it is Halfmoon's; restore that file or pass a different --data-dir"
     )]
     NotOurs { dir: PathBuf },
@@ -41,18 +45,25 @@ pub enum OpenError {
 pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
     let lock = claim(dir)?;
     let load = || {
-        let (db, journal) = (dir.join("db"), dir.join("journal"));
-        if !db.try_exists()? && !journal.try_exists()? {
-            Journal::create(&journal)?;
+        if !dir.join("db").try_exists()? && !dir.join("mark").try_exists()? {
+            Journal::create(dir)?;
         }
-        let db = Db::open(&db)?;
-        let journal = Journal::recover(&journal, &db)?;
-        let store = Store::load(db, lock)?;
+        let db = Db::open(&dir.join("db"))?;
+        let journal = Journal::recover(dir, &db)?;
+        let store = Store::load(dir, db, lock)?;
         // A client that outlives a wiped store still holds its positions. Starting from the clock,
         // in microseconds, keeps those from ever naming another message.
         let base = Position(now.0 * 1000);
-        let new = Head { next_position: base, journal_offset: 0, next_id: 0, young_from: base };
+        let new = Head {
+            next_position: base,
+            address: journal.end(),
+            segment_from: base,
+            log_start: base,
+            next_id: 0,
+            young_from: base,
+        };
         let head = store.get::<Counters>(&())?.unwrap_or(new);
+        store.0.recent.write().log_start = head.log_start;
         Ok(Writer::new(store, journal, head))
     };
     load().map_err(|cause| OpenError::Store { dir: dir.into(), cause })
@@ -81,6 +92,7 @@ fn claim(dir: &Path) -> Result<File, OpenError> {
     match line.trim().strip_prefix(FORMAT_LINE).and_then(|version| version.parse().ok()) {
         Some(VERSION) => Ok(file),
         Some(found) if found > VERSION => Err(OpenError::FormatTooNew { dir: dir.into(), found }),
-        _ => Err(OpenError::NotOurs { dir: dir.into() }),
+        Some(found) => Err(OpenError::FormatUnreleased { dir: dir.into(), found }),
+        None => Err(OpenError::NotOurs { dir: dir.into() }),
     }
 }

@@ -1,8 +1,7 @@
-//! Reads of the log and the queues: from memory if they are recent, else from RocksDB.
+//! Reads of the log and the queues: from memory if they are recent, else from the disk.
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use halfmoon_protocol::{Position, QueueOffset, Timestamp};
 use rocksdb::DBRawIterator;
 
@@ -10,6 +9,7 @@ use crate::format::keys::{Key, Queue};
 use crate::format::log::Chunk;
 use crate::format::queues::{QueueEntry, RunKey};
 use crate::format::{Family, take_value};
+use crate::segments::OpenSegment;
 use crate::{Content, Error, Original, Record, Result, Store};
 
 /// Serves one request. It remembers its place, so reading neighbouring records is cheap.
@@ -18,11 +18,12 @@ pub struct Reader<'a> {
     may_block: bool,
     chunk: Option<Chunk>,
     cursor: Option<DBRawIterator<'a>>,
+    segment: OpenSegment,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(store: &'a Store, may_block: bool) -> Self {
-        Self { store, may_block, chunk: None, cursor: None }
+        Self { store, may_block, chunk: None, cursor: None, segment: None }
     }
 
     fn permit_disk(&self) -> Result<()> {
@@ -49,10 +50,16 @@ impl<'a> Reader<'a> {
             let mut cursor = cursor.unwrap_or_else(|| self.store.0.db.cursor(Family::Log));
             cursor.seek(position.encode());
             cursor.status()?;
-            if let Some((key, value)) = cursor.item() {
-                let chunk = Chunk::decode(Position::decode(key)?, Bytes::copy_from_slice(value))?;
+            if let Some(mut value) = cursor.value() {
+                let extent = take_value(&mut value, "the place of a chunk")?;
                 self.cursor = Some(cursor);
-                return Ok(Some(chunk));
+                return match self.store.read_chunk(extent, &mut self.segment) {
+                    // Its segment has been dropped meanwhile.
+                    Err(_) if position < self.store.log_start() => {
+                        self.chunk_from_disk(self.store.log_start())
+                    }
+                    chunk => chunk.map(Some),
+                };
             }
             if is_fresh {
                 break;
@@ -63,6 +70,9 @@ impl<'a> Reader<'a> {
 
     /// The record at `position`, if there is one.
     pub fn record(&mut self, position: Position) -> Result<Option<Record>> {
+        if position < self.store.log_start() {
+            return Ok(None);
+        }
         let chunk = self.chunk_from(position)?.filter(|chunk| chunk.holds(position));
         chunk.map(|chunk| chunk.record(position)).transpose()
     }
@@ -77,6 +87,7 @@ impl<'a> Reader<'a> {
         mut self,
         mut position: Position,
     ) -> impl Iterator<Item = Result<(Position, Record)>> {
+        position = position.max(self.store.log_start());
         let mut next = move || {
             let Some(chunk) = self.chunk_from(position)? else { return Ok(None) };
             let at = position.max(chunk.first);

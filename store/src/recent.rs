@@ -1,5 +1,5 @@
 //! The end of the log and of each queue, in memory, so that a consumer which keeps up never
-//! reaches RocksDB. It holds only what is durable.
+//! reaches the disk. It holds only what is durable.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,6 +16,7 @@ const QUEUE_ENTRIES: usize = 1 << 17;
 
 #[derive(Default)]
 pub(crate) struct Recent {
+    pub log_start: Position,
     chunks: VecDeque<Chunk>,
     chunk_bytes: usize,
     tails: HashMap<Queue, Tail>,
@@ -44,7 +45,7 @@ impl Recent {
 
     pub fn chunk(&self, position: Position) -> Option<&Chunk> {
         let index = self.chunks.partition_point(|chunk| chunk.last < position);
-        self.chunks.get(index).filter(|chunk| chunk.holds(position))
+        self.chunks.get(index).filter(|chunk| chunk.holds(position) && position >= self.log_start)
     }
 
     pub fn set_offsets(&mut self, queue: Queue, offsets: Range<QueueOffset>) {

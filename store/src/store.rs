@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::{Deref, Range, RangeInclusive};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use halfmoon_protocol::{Position, QueueOffset};
@@ -15,6 +16,7 @@ use crate::format::tables::{self, Group, Groups, Row, Table, Topic, Topics};
 use crate::format::{Family, history, take_value};
 use crate::index::Index;
 use crate::recent::Recent;
+use crate::segments::Upkeep;
 use crate::{Catalog, Event, Reader, Result};
 
 /// A cheap clone. A method may wait for the disk unless it says that it reads memory.
@@ -22,18 +24,22 @@ use crate::{Catalog, Event, Reader, Result};
 pub struct Store(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
+    pub dir: PathBuf,
     pub db: Db,
     pub catalog: RwLock<Catalog>,
     pub recent: RwLock<Recent>,
     pub index: Mutex<Index>,
+    pub upkeep: Mutex<Upkeep>,
     /// Declared last, so that it is released only after RocksDB has closed.
     _lock: File,
 }
 
 impl Store {
-    pub(crate) fn load(db: Db, lock: File) -> Result<Self> {
-        let (catalog, recent, index) = Default::default();
-        let store = Self(Arc::new(Shared { db, catalog, recent, index, _lock: lock }));
+    pub(crate) fn load(dir: &Path, db: Db, lock: File) -> Result<Self> {
+        let (catalog, recent, index, upkeep) = Default::default();
+        let shared = Shared { dir: dir.into(), db, catalog, recent, index, upkeep, _lock: lock };
+        let store = Self(Arc::new(shared));
+        store.load_segments()?;
         for row in store.scan::<Topics>(tables::all()) {
             store.0.catalog.write().apply(Change::PutTopic(row?.1.into()));
         }

@@ -12,11 +12,13 @@ use halfmoon_protocol::{Name, Position, QueueOffset};
 use rocksdb::WriteBatch;
 
 use crate::catalog::Change;
+use crate::format::journal::Address;
 use crate::format::keys::{GroupId, Key, Queue, TopicId};
 use crate::format::log::{Chunk, OpenChunk};
 use crate::format::queues::{QueueEntry, RUN_ENTRIES};
 use crate::format::tables::{
-    self, Counters, Group, GroupConfig, Groups, Head, Row, Table, Topic, TopicConfig, Topics,
+    self, Counters, Group, GroupConfig, Groups, Head, Row, Segment, Segments, Table, Topic,
+    TopicConfig, Topics,
 };
 use crate::format::{Family, append_value, encode_value, history};
 use crate::journal::Journal;
@@ -26,6 +28,8 @@ pub struct Writer {
     store: Store,
     catalog: Catalog,
     head: Head,
+    /// The head of the last batch.
+    committed: Head,
     open_chunk: OpenChunk,
     batch: Batch,
     journal: Journal,
@@ -44,11 +48,18 @@ struct Batch {
     catalog: Vec<Change>,
 }
 
+impl Batch {
+    fn is_empty(&self) -> bool {
+        let Self { chunks, queues, history, rows, .. } = self;
+        chunks.is_empty() && queues.is_empty() && history.is_empty() && rows.is_empty()
+    }
+}
+
 impl Writer {
     pub(crate) fn new(store: Store, journal: Journal, head: Head) -> Self {
         let catalog = store.catalog().clone();
         let (open_chunk, batch) = Default::default();
-        Self { store, catalog, head, open_chunk, batch, journal }
+        Self { store, catalog, head, committed: head, open_chunk, batch, journal }
     }
 
     /// The view of what has been committed.
@@ -69,6 +80,17 @@ impl Writer {
     /// Stored with the next batch that has anything else to write.
     pub fn set_young_from(&mut self, position: Position) {
         self.head.young_from = position;
+    }
+
+    /// Records before this position have been dropped.
+    pub fn log_start(&self) -> Position {
+        self.head.log_start
+    }
+
+    /// Drops every record before `position`. [`Store::tend_journal`] then deletes the segments that
+    /// hold nothing else.
+    pub fn drop_log_before(&mut self, position: Position) {
+        self.head.log_start = position.clamp(self.head.log_start, self.head.next_position);
     }
 
     /// Roughly how large the batch is.
@@ -94,6 +116,9 @@ impl Writer {
     }
 
     pub fn record(&mut self, position: Position) -> Result<Option<Record>> {
+        if position < self.head.log_start {
+            return Ok(None);
+        }
         if self.open_chunk.holds(position, self.head.next_position) {
             self.close_chunk();
         }
@@ -242,24 +267,53 @@ impl Writer {
     /// way on is to open the store again.
     pub fn commit(&mut self) -> Result<Vec<Queue>> {
         self.close_chunk();
-        let mut writes = self.rocks_batch();
-        if writes.is_empty() {
+        if self.batch.is_empty() && self.head.log_start == self.committed.log_start {
             return Ok(Vec::new());
         }
-        self.head.journal_offset = self.journal.end();
-        writes.put(tables::encode_key::<Counters>(&()), encode_value(&self.head));
-        self.journal.commit(writes, &self.store.0.db)?;
+        self.head.address = self.journal.end().next_batch();
+        self.list_segments()?;
+        self.put::<Counters>(&(), &{ self.head });
+        let changes = self.rocks_batch();
+        self.journal.commit(changes, &self.store.0.db)?;
+        self.committed = self.head;
         let batch = std::mem::take(&mut self.batch);
         Ok(self.publish(batch))
     }
 
-    fn rocks_batch(&self) -> WriteBatch {
+    /// Lists the segment that the last batch filled, and unlists those that this one drops.
+    fn list_segments(&mut self) -> Result<()> {
+        let Address { segment, offset } = self.journal.end();
+        if segment != self.head.address.segment {
+            let (first, end) = (self.head.segment_from, self.committed.next_position);
+            self.put::<Segments>(&segment, &Segment { first, end, bytes: offset.into() });
+            self.head.segment_from = end;
+        }
+        if self.head.log_start > self.committed.log_start {
+            let store = self.store.clone();
+            for row in store.scan::<Segments>(tables::all()) {
+                match row? {
+                    (number, Segment { end, .. }) if end <= self.head.log_start => {
+                        self.delete::<Segments>(&number);
+                    }
+                    _ => break,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stages the batch's chunks in the journal, and makes RocksDB's part of it.
+    fn rocks_batch(&mut self) -> WriteBatch {
         let (db, batch) = (&self.store.0.db, &self.batch);
-        let mut output = WriteBatch::with_capacity_bytes(self.batch_bytes() * 5 / 4 + 1024);
+        let mut output = WriteBatch::with_capacity_bytes(64 * batch.rows.len() + (16 << 10));
         let [log, queues, history] =
             [Family::Log, Family::Queues, Family::History].map(|family| db.family(family));
         for chunk in &batch.chunks {
-            output.put_cf(log, chunk.last.encode(), &chunk.bytes);
+            let extent = self.journal.stage(&chunk.bytes);
+            output.put_cf(log, chunk.last.encode(), encode_value(&extent));
+        }
+        if self.head.log_start > self.committed.log_start {
+            output.delete_range_cf(log, Position(0).encode(), self.head.log_start.encode());
         }
         let mut value = Vec::new();
         for (&queue, (first, entries)) in &batch.queues {
@@ -272,7 +326,7 @@ impl Writer {
             }
         }
         for (&bucket, events) in &batch.history {
-            output.put_cf(history, (bucket, self.journal.end()).encode(), events);
+            output.put_cf(history, (bucket, self.head.address.number()).encode(), events);
         }
         for (key, value) in &batch.rows {
             match value {
@@ -300,6 +354,7 @@ impl Writer {
 
     fn publish(&self, batch: Batch) -> Vec<Queue> {
         let mut recent = self.store.0.recent.write();
+        recent.log_start = self.head.log_start;
         batch.chunks.into_iter().for_each(|chunk| recent.push_chunk(chunk));
         for (&queue, (_, entries)) in &batch.queues {
             recent.push_entries(queue, entries);

@@ -4,7 +4,7 @@ mod common;
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use common::{NOW, record};
@@ -12,27 +12,37 @@ use halfmoon_protocol::Position;
 use halfmoon_store::{Error, OpenError, Writer, open};
 use tempfile::TempDir;
 
-const PAGE: u64 = 4096;
+/// Sixteen of these fill a segment.
+const LARGE: usize = 4 << 20;
 
-/// `cp` keeps the journal's holes.
-fn copy(from: &Path, to: &Path) {
-    assert!(Command::new("cp").arg("-R").args([&from.join("."), to]).status().unwrap().success());
-}
-
-/// What a crash leaves of a store with three one-page batches, none of them flushed.
-fn crashed() -> TempDir {
-    let (live, image) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    let mut writer = open(live.path(), NOW).unwrap();
-    for key in ["first", "second", "third"] {
-        commit(&mut writer, key, 1000);
-    }
-    copy(live.path(), image.path());
+/// What a crash would leave of the open store in `live`.
+fn image(live: &TempDir) -> TempDir {
+    let image = TempDir::new().unwrap();
+    let copied = Command::new("cp").arg("-R").args([&live.path().join("."), image.path()]).status();
+    assert!(copied.unwrap().success());
     image
 }
 
-fn commit(writer: &mut Writer, key: &str, body_bytes: usize) {
-    writer.append(&record(key, body_bytes));
+/// A crashed store with three batches of about 1,100 bytes, none flushed. A power cut leaves the mark
+/// behind the last.
+fn crashed(by_power_cut: bool) -> TempDir {
+    let live = TempDir::new().unwrap();
+    let mut writer = open(live.path(), NOW).unwrap();
+    commit(&mut writer, "first", 1000);
+    commit(&mut writer, "second", 1000);
+    let earlier_mark = fs::read(live.path().join("mark")).unwrap();
+    commit(&mut writer, "third", 1000);
+    let image = image(&live);
+    if by_power_cut {
+        fs::write(image.path().join("mark"), earlier_mark).unwrap();
+    }
+    image
+}
+
+fn commit(writer: &mut Writer, key: &str, body_bytes: usize) -> Position {
+    let position = writer.append(&record(key, body_bytes));
     writer.commit().unwrap();
+    position
 }
 
 fn keys(writer: &Writer) -> Vec<String> {
@@ -41,64 +51,87 @@ fn keys(writer: &Writer) -> Vec<String> {
     records.map(|it| reader.original(it.content).unwrap().message.keys().collect()).collect()
 }
 
-fn flip_bit(dir: &TempDir, at: u64) {
-    let journal = File::options().read(true).write(true).open(dir.path().join("journal")).unwrap();
-    let mut byte = [0];
-    journal.read_exact_at(&mut byte, at).unwrap();
-    journal.write_all_at(&[byte[0] ^ 1], at).unwrap();
+fn segment(dir: &TempDir, number: u32) -> PathBuf {
+    dir.path().join(format!("log/{number:010}.segment"))
 }
 
-fn is_refused(dir: &TempDir) -> bool {
-    let opened = open(dir.path(), NOW);
-    matches!(opened, Err(OpenError::Store { cause: Error::Damaged(_), .. }))
+/// The length of the first segment without the zeros that end it.
+fn written_bytes(dir: &TempDir) -> u64 {
+    fs::read(segment(dir, 0)).unwrap().iter().rposition(|&byte| byte != 0).unwrap() as u64 + 1
+}
+
+fn flip_bit(path: &Path, at: u64) {
+    let file = File::options().read(true).write(true).open(path).unwrap();
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, at).unwrap();
+    file.write_all_at(&[byte[0] ^ 1], at).unwrap();
+}
+
+fn cut(path: &Path, length: u64) {
+    File::options().write(true).open(path).unwrap().set_len(length).unwrap();
+}
+
+#[track_caller]
+fn assert_refused_for(dir: &TempDir, file: &Path) {
+    match open(dir.path(), NOW).map(drop) {
+        Err(OpenError::Store { cause: Error::DamagedFile(named), .. }) => assert_eq!(named, file),
+        other => panic!("{other:?} is no refusal for {}", file.display()),
+    }
 }
 
 #[test]
 fn what_was_never_flushed_comes_back() {
-    assert_eq!(keys(&open(crashed().path(), NOW).unwrap()), ["first", "second", "third"]);
+    for by_power_cut in [false, true] {
+        let dir = crashed(by_power_cut);
+        assert_eq!(keys(&open(dir.path(), NOW).unwrap()), ["first", "second", "third"]);
+    }
 }
 
 #[test]
 fn a_torn_last_write_is_dropped_and_written_over() {
-    for within_record in [0, 500] {
-        let (dir, again) = (crashed(), TempDir::new().unwrap());
-        flip_bit(&dir, 3 * PAGE + within_record);
+    for before_end in [1, 500] {
+        let dir = crashed(true);
+        flip_bit(&segment(&dir, 0), written_bytes(&dir) - before_end);
         let mut writer = open(dir.path(), NOW).unwrap();
         commit(&mut writer, "fourth", 10);
-        copy(dir.path(), again.path());
+        let again = image(&dir);
         assert_eq!(keys(&open(again.path(), NOW).unwrap()), ["first", "second", "fourth"]);
     }
 }
 
 #[test]
-fn damage_before_the_last_write_is_refused_every_time() {
-    for at in [0, 9, PAGE, PAGE + 500, 2 * PAGE + 8, 2 * PAGE + 500] {
-        let dir = crashed();
-        flip_bit(&dir, at);
-        assert!(is_refused(&dir) && is_refused(&dir), "damage at {at}");
+fn damage_to_anything_synced_is_refused_every_time() {
+    let last = written_bytes(&crashed(false)) - 1;
+    for at in [0, 9, 12, 500, 1500, last - 500, last] {
+        let dir = crashed(false);
+        flip_bit(&segment(&dir, 0), at);
+        assert_refused_for(&dir, &segment(&dir, 0));
+        assert_refused_for(&dir, &segment(&dir, 0));
     }
 }
 
 #[test]
-fn a_journal_that_is_cut_short_or_missing_is_refused() {
-    let dir = crashed();
-    let journal = dir.path().join("journal");
-    File::options().write(true).open(&journal).unwrap().set_len(2 * PAGE).unwrap();
-    assert!(is_refused(&dir));
-    fs::remove_file(journal).unwrap();
-    assert!(is_refused(&dir));
+fn a_segment_or_mark_that_is_cut_short_or_missing_is_refused() {
+    for (file, length) in [("log/0000000000.segment", 2500), ("mark", 8)] {
+        let dir = crashed(false);
+        let file = dir.path().join(file);
+        cut(&file, length);
+        assert_refused_for(&dir, &file);
+        fs::remove_file(&file).unwrap();
+        assert_refused_for(&dir, &file);
+    }
 }
 
 #[test]
-fn a_crash_loses_nothing_after_the_ring_has_wrapped_or_a_batch_was_too_large_for_it() {
-    const NAME: &str =
-        "a_crash_loses_nothing_after_the_ring_has_wrapped_or_a_batch_was_too_large_for_it";
-    let mut sizes = vec![3_000_001; 50];
-    sizes.extend([33 << 20, 17, 3_000_001]);
+fn a_crash_loses_nothing_across_segments() {
+    const NAME: &str = "a_crash_loses_nothing_across_segments";
+    let sizes = [33 << 20, 17, 32 << 20, 17, 65 << 20];
     // The test runs itself as a child, which ends without closing the store.
     if let Some(dir) = std::env::var_os("CRASH_IN") {
         let mut writer = open(dir.as_ref(), NOW).unwrap();
-        sizes.iter().enumerate().for_each(|(n, &size)| commit(&mut writer, &n.to_string(), size));
+        for (number, size) in sizes.into_iter().enumerate() {
+            commit(&mut writer, &number.to_string(), size);
+        }
         std::process::abort();
     }
     let dir = TempDir::new().unwrap();
@@ -106,19 +139,51 @@ fn a_crash_loses_nothing_after_the_ring_has_wrapped_or_a_batch_was_too_large_for
     let crashed = crash.args(["--exact", NAME]).env("CRASH_IN", dir.path()).output().unwrap();
     assert_eq!(crashed.status.code(), None, "{crashed:?}");
 
-    let expected: Vec<_> = (0..sizes.len()).map(|number| number.to_string()).collect();
-    assert_eq!(keys(&open(dir.path(), NOW).unwrap()), expected);
-    fs::remove_dir_all(dir.path().join("db")).unwrap();
-    assert!(is_refused(&dir), "the journal alone no longer has everything");
+    commit(&mut open(dir.path(), NOW).unwrap(), "5", 10);
+    let writer = open(dir.path(), NOW).unwrap();
+    assert_eq!(keys(&writer), ["0", "1", "2", "3", "4", "5"]);
+    let segments = writer.store().log_segments().unwrap();
+    assert_eq!(segments.iter().map(|it| it.end.0 - it.first.0).collect::<Vec<_>>(), [3, 2]);
 }
 
 #[test]
-fn batches_too_small_to_fill_rocksdbs_memory_are_flushed_before_the_ring_wraps() {
-    let (dir, image) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+fn damage_to_an_old_segment_is_named_and_never_read_as_a_message() {
+    let dir = TempDir::new().unwrap();
     let mut writer = open(dir.path(), NOW).unwrap();
-    // One page each, in a ring of 32,768.
-    let count = 33_000;
-    (0..count).for_each(|_| commit(&mut writer, "small", 0));
-    copy(dir.path(), image.path());
-    assert_eq!(keys(&open(image.path(), NOW).unwrap()).len(), count);
+    let positions: Vec<_> = (0..17).map(|_| commit(&mut writer, "large", LARGE)).collect();
+    drop(writer);
+
+    flip_bit(&segment(&dir, 0), 5000);
+    let writer = open(dir.path(), NOW).unwrap();
+    let read = writer.store().reader().record(positions[0]);
+    assert!(matches!(read, Err(Error::DamagedFile(named)) if named == segment(&dir, 0)));
+    assert!(writer.store().reader().record(positions[1]).unwrap().is_some());
+    drop(writer);
+
+    cut(&segment(&dir, 0), 60 << 20);
+    assert_refused_for(&dir, &segment(&dir, 0));
+}
+
+#[test]
+fn dropping_the_log_deletes_the_segments_that_hold_nothing_else() {
+    let dir = TempDir::new().unwrap();
+    let mut writer = open(dir.path(), NOW).unwrap();
+    let positions: Vec<_> = (0..19).map(|n| commit(&mut writer, &n.to_string(), LARGE)).collect();
+    let drop_before = |writer: &mut Writer, number: usize| {
+        writer.drop_log_before(positions[number]);
+        writer.commit().unwrap();
+        writer.store().tend_journal().unwrap();
+        assert_eq!(writer.store().reader().record(positions[number - 1]).unwrap(), None);
+    };
+
+    drop_before(&mut writer, 15);
+    assert!(segment(&dir, 0).exists());
+    drop_before(&mut writer, 17);
+    assert!(!segment(&dir, 0).exists());
+    assert!(writer.store().disk_bytes().unwrap() < 4 * LARGE as u64);
+
+    let crashed = image(&dir);
+    assert_eq!(keys(&open(crashed.path(), NOW).unwrap()), ["17", "18"]);
+    fs::remove_dir_all(crashed.path().join("db")).unwrap();
+    assert_refused_for(&crashed, &segment(&crashed, 0));
 }

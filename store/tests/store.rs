@@ -31,9 +31,9 @@ fn the_format_is_recorded_and_a_newer_or_missing_one_is_refused() {
     let dir = TempDir::new().unwrap();
     drop(open(dir.path(), NOW).unwrap());
     let format = dir.path().join("format");
-    assert_eq!(fs::read_to_string(&format).unwrap(), "halfmoon disk format 1\n");
-    fs::write(&format, "halfmoon disk format 2\n").unwrap();
-    assert!(matches!(open(dir.path(), NOW), Err(OpenError::FormatTooNew { found: 2, .. })));
+    assert_eq!(fs::read_to_string(&format).unwrap(), "halfmoon disk format 2\n");
+    fs::write(&format, "halfmoon disk format 3\n").unwrap();
+    assert!(matches!(open(dir.path(), NOW), Err(OpenError::FormatTooNew { found: 3, .. })));
     fs::remove_file(&format).unwrap();
     assert!(matches!(open(dir.path(), NOW), Err(OpenError::NotOurs { .. })));
 }

@@ -14,7 +14,7 @@ use crate::Result;
 
 const BUCKET_POSITIONS: u64 = 64;
 
-/// A bucket, and the journal offset of the batch that wrote the value.
+/// A bucket, and the journal address of the batch that wrote the value.
 pub(crate) type BucketKey = (u64, u64);
 
 /// One line of a record's history.

@@ -1,76 +1,103 @@
-//! The journal: a ring of recent batches, in a file of its own beside RocksDB's.
+//! The journal: every batch as it was committed, in numbered segment files beside RocksDB's.
 //!
-//! The file's first page holds a random salt and its hash. The ring follows, addressed by offsets
-//! that only increase and are taken modulo its size. A record starts on a page boundary: a
-//! [`Header`], a RocksDB write batch, and zeros to the end of the page.
+//! A segment is a series of frames. A batch is a frame for each of its chunks of the log, and then
+//! one with everything that it changes in RocksDB. The batch that takes a segment to
+//! [`SEGMENT_BYTES`] is that segment's last. The newest segment may end in zeros.
 //!
-//! The salt keeps a message's body, left over from an earlier lap, from passing for a record.
+//! A frame is a hash (8 bytes) of the rest, the length of its payload (4), its [`Kind`] (1), and
+//! that payload. The hash is seeded with the frame's address, so a frame is whole only in its place.
+
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// Whole pages are written, so a write neither reads the disk nor touches an earlier record.
-pub(crate) const PAGE: u64 = 4096;
-pub(crate) const RING: u64 = 128 << 20;
+/// Retention frees the disk in steps of this size.
+pub const SEGMENT_BYTES: u32 = 64 << 20;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Salt(pub u64);
+pub(crate) fn segment_path(dir: &Path, number: u32) -> PathBuf {
+    dir.join(format!("log/{number:010}.segment"))
+}
 
-impl Salt {
-    pub fn encode(self) -> Vec<u8> {
-        let salt = self.0.to_be_bytes();
-        let mut page = [salt, xxh3_64(&salt).to_be_bytes()].concat();
-        page.resize(PAGE as usize, 0);
-        page
+pub(crate) fn segment_number(file_name: &str) -> Option<u32> {
+    file_name.strip_suffix(".segment")?.parse().ok()
+}
+
+/// A place in the journal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Address {
+    pub segment: u32,
+    pub offset: u32,
+}
+
+impl Address {
+    /// A number that rises as addresses do.
+    pub(crate) fn number(self) -> u64 {
+        u64::from(self.segment) << 32 | u64::from(self.offset)
     }
 
-    pub fn decode(page: &[u8]) -> Option<Self> {
-        let salt = Self(u64::from_be_bytes(*page.first_chunk()?));
-        (salt.encode() == page).then_some(salt)
+    pub(crate) fn after(self, bytes: usize) -> Self {
+        Self { offset: self.offset + bytes as u32, ..self }
+    }
+
+    /// Where the batch starts that follows one which ends here.
+    pub(crate) fn next_batch(self) -> Self {
+        match self.offset < SEGMENT_BYTES {
+            true => self,
+            false => Self { segment: self.segment + 1, offset: 0 },
+        }
     }
 }
 
-/// Its three numbers, and a salted hash of them, in 8 bytes each.
-#[derive(Clone, Copy)]
-pub(crate) struct Header {
-    /// Where the record starts, which tells it from one of an earlier lap.
-    pub offset: u64,
-    pub batch_bytes: u64,
-    batch_hash: u64,
+/// Where a frame is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub start: Address,
+    pub bytes: u32,
 }
 
-impl Header {
-    pub const BYTES: usize = 32;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A [`Chunk`](super::log::Chunk).
+    Chunk = 1,
+    /// A RocksDB write batch.
+    Changes = 2,
+}
 
-    pub fn new(offset: u64, batch: &[u8]) -> Self {
-        Self { offset, batch_bytes: batch.len() as u64, batch_hash: xxh3_64(batch) }
-    }
+pub(crate) const FRAME_HEADER_BYTES: usize = 13;
 
-    pub fn matches(&self, batch: &[u8]) -> bool {
-        xxh3_64(batch) == self.batch_hash
-    }
+/// Adds a frame to `output`, whose first byte belongs at `base`.
+pub(crate) fn put_frame(kind: Kind, payload: &[u8], base: Address, output: &mut Vec<u8>) -> Extent {
+    let (first, start) = (output.len(), base.after(output.len()));
+    output.put_u64(0);
+    output.put_u32(payload.len() as u32);
+    output.put_u8(kind as u8);
+    output.put_slice(payload);
+    let (hash, rest) = output[first..].split_at_mut(8);
+    hash.copy_from_slice(&xxh3_64_with_seed(rest, start.number()).to_be_bytes());
+    Extent { start, bytes: (output.len() - first) as u32 }
+}
 
-    /// Where the next record starts.
-    pub fn end(&self) -> u64 {
-        (self.offset + Self::BYTES as u64 + self.batch_bytes).next_multiple_of(PAGE)
-    }
+/// The kind and payload of the frame that starts `bytes`, which were read at `start`, if it is whole.
+pub(crate) fn read_frame(mut bytes: &[u8], start: Address) -> Option<(Kind, &[u8])> {
+    let (hash, hashed) = (bytes.try_get_u64().ok()?, bytes);
+    let (length, kind) = (bytes.try_get_u32().ok()? as usize, bytes.try_get_u8().ok()?);
+    let kind = [Kind::Chunk, Kind::Changes].into_iter().find(|&known| known as u8 == kind)?;
+    let payload = bytes.get(..length)?;
+    let hashed = &hashed[..FRAME_HEADER_BYTES - 8 + length];
+    (xxh3_64_with_seed(hashed, start.number()) == hash).then_some((kind, payload))
+}
 
-    pub fn encode(&self, salt: Salt) -> [u8; Self::BYTES] {
-        let mut bytes = [0; Self::BYTES];
-        let (numbers, mut hash) = bytes.split_at_mut(24);
-        let mut output = &mut *numbers;
-        [self.offset, self.batch_bytes, self.batch_hash]
-            .into_iter()
-            .for_each(|n| output.put_u64(n));
-        hash.put_u64(xxh3_64_with_seed(numbers, salt.0));
-        bytes
-    }
+/// The content of the file `mark`: an address up to which the journal was synced, and its hash. It
+/// tells a journal that has lost its end from one whose last write was torn.
+pub(crate) fn encode_mark(synced: Address) -> Vec<u8> {
+    let number = synced.number().to_be_bytes();
+    [number, xxh3_64(&number).to_be_bytes()].concat()
+}
 
-    pub fn decode(page: &[u8], salt: Salt) -> Option<Self> {
-        let bytes: &[u8; Self::BYTES] = page.first_chunk()?;
-        let mut input = &bytes[..];
-        let [offset, batch_bytes, batch_hash] = std::array::from_fn(|_| input.get_u64());
-        let header = Self { offset, batch_bytes, batch_hash };
-        (header.encode(salt) == *bytes).then_some(header)
-    }
+pub(crate) fn decode_mark(bytes: &[u8]) -> Option<Address> {
+    let mut input = bytes;
+    let synced = Address { segment: input.try_get_u32().ok()?, offset: input.try_get_u32().ok()? };
+    (encode_mark(synced) == bytes).then_some(synced)
 }

@@ -5,7 +5,7 @@
 
 use std::net::SocketAddrV4;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use halfmoon_protocol::{Compression, Message, Name, Position, Properties, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use super::{append_value, take_value};
 use crate::{Error, Result};
 
 /// A chunk closes once it is this large. Reading one old record costs reading its chunk.
-pub(crate) const CHUNK_BYTES: usize = 16 << 10;
+const CHUNK_BYTES: usize = 16 << 10;
 
 /// Something that is, or may come to be, in a queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,8 +136,8 @@ impl Record {
     }
 }
 
-/// Records with consecutive positions: the records, where each ends (4 bytes each), and their
-/// count (4 bytes).
+/// Records with consecutive positions: the records, where each ends (4 bytes each), and the first
+/// and last position (8 bytes each).
 #[derive(Clone)]
 pub(crate) struct Chunk {
     pub first: Position,
@@ -145,12 +145,13 @@ pub(crate) struct Chunk {
     pub bytes: Bytes,
 }
 
+const POSITIONS_BYTES: usize = 16;
 const DAMAGED: Error = Error::Damaged("a chunk of the log");
 
 impl Chunk {
-    pub fn decode(last: Position, bytes: Bytes) -> Result<Self> {
-        let count = u32::from_be_bytes(*bytes.last_chunk().ok_or(DAMAGED)?);
-        let first = Position(last.next().0.checked_sub(count.into()).ok_or(DAMAGED)?);
+    pub fn decode(bytes: Bytes) -> Result<Self> {
+        let mut positions = &bytes.last_chunk::<POSITIONS_BYTES>().ok_or(DAMAGED)?[..];
+        let [first, last] = std::array::from_fn(|_| Position(positions.get_u64()));
         Ok(Self { first, last, bytes })
     }
 
@@ -161,7 +162,8 @@ impl Chunk {
     /// The record at `position`, which the chunk must [hold](Self::holds). The body is not copied.
     pub fn record(&self, position: Position) -> Result<Record> {
         let end_of = |position: Position| {
-            let from_end = 8 + 4 * (self.last.0 - position.0) as usize;
+            let later = u32::try_from(self.last.0 - position.0).ok()? as usize;
+            let from_end = POSITIONS_BYTES + 4 * (later + 1);
             let at = self.bytes.len().checked_sub(from_end)?;
             Some(u32::from_be_bytes(*self.bytes[at..].first_chunk()?) as usize)
         };
@@ -195,17 +197,15 @@ impl OpenChunk {
 
     /// Takes the records out as a chunk that ends just before `next`, if there are any.
     pub fn close(&mut self, next: Position) -> Option<Chunk> {
-        let count = self.ends.len() as u32;
-        if count == 0 {
+        if self.ends.is_empty() {
             return None;
         }
-        self.ends.drain(..).chain([count]).for_each(|number| self.bytes.put_u32(number));
+        let (first, last) = (Position(next.0 - self.ends.len() as u64), Position(next.0 - 1));
+        self.ends.drain(..).for_each(|end| self.bytes.put_u32(end));
+        self.bytes.put_u64(first.0);
+        self.bytes.put_u64(last.0);
         let bytes = Bytes::copy_from_slice(&self.bytes);
         self.bytes.clear();
-        Some(Chunk {
-            first: Position(next.0 - u64::from(count)),
-            last: Position(next.0 - 1),
-            bytes,
-        })
+        Some(Chunk { first, last, bytes })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! | family | key | value |
 //! |---|---|---|
-//! | [`log`] | a chunk's last position | records with consecutive positions |
+//! | [`log`] | a chunk's last position | where in the journal that chunk of records is |
 //! | [`queues`] | queue, a run's last offset | references into the log |
 //! | [`history`] | 64 positions, the batch | what happened to those records |
 //! | [`index`] | a segment's first position, shard | sorted hashes of ids and keys |
@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Result};
 
 /// The format that this build reads and writes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// RocksDB's column families.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ use halfmoon_protocol::{Name, Position, QueueId, QueueOffset, Timestamp, Verdict
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::journal::Address;
 use super::keys::{Bounded, GroupId, JobId, Key, Queue, TopicId};
 pub use super::operations::*;
 use super::take_value;
@@ -43,6 +44,8 @@ macro_rules! tables {
 tables! {
     /// The writer's counters.
     1 Counters: () => Head;
+    /// The full segments of the journal, by number.
+    50 Segments: u32 => Segment;
     2 Topics: TopicId => Topic;
     3 Groups: GroupId => Group;
     /// The next offset that a group will consume.
@@ -111,12 +114,25 @@ pub(crate) fn decode_row<T: Table>(key: &[u8], value: &[u8]) -> Result<Row<T>> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub next_position: Position,
-    /// Where this batch's record is in the journal. It rises with every batch.
-    pub journal_offset: u64,
+    /// Where this batch starts in the journal.
+    pub address: Address,
+    /// The first position in that segment of the journal.
+    pub segment_from: Position,
+    /// Records before this position have been dropped.
+    pub log_start: Position,
     /// The next number for a topic or a group.
     pub next_id: u32,
     /// Before this position, every half without a verdict is in [`OpenTransactions`].
     pub young_from: Position,
+}
+
+/// A full file of the journal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    /// It holds the records from `first` to just before `end`, which may be none.
+    pub first: Position,
+    pub end: Position,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
