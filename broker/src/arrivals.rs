@@ -21,6 +21,11 @@ impl Arrivals {
         self.waited_for.lock().entry(queue).or_default().clone().notified_owned()
     }
 
+    pub fn announce_all(&self) {
+        let waited_for = std::mem::take(&mut *self.waited_for.lock());
+        waited_for.values().for_each(|waiters| waiters.notify_waiters());
+    }
+
     pub fn announce(&self, queue: Queue) {
         let waiters = self.waited_for.lock().remove(&queue);
         waiters.inspect(|waiters| waiters.notify_waiters());

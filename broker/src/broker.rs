@@ -6,6 +6,7 @@ use halfmoon_store::{Queue, Store};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::task::TaskTracker;
 
+use crate::access::{Access, Need};
 use crate::arrivals::Arrivals;
 use crate::checker::DueChecks;
 use crate::clients::Clients;
@@ -25,6 +26,7 @@ pub struct Broker {
     pub settings: Settings,
     pub addresses: Addresses,
     pub store: Store,
+    pub access: Access,
     pub clients: Clients,
     pub arrivals: Arrivals,
     pub trailing_offsets: TrailingOffsets,
@@ -59,6 +61,7 @@ impl Broker {
     ) -> Self {
         let (clients, arrivals, trailing_offsets, due_checks, tasks) = Default::default();
         Self {
+            access: Access::default(),
             vitals: Vitals::default(),
             traffic: Traffic::since(writer::now()),
             tuning: Tuning::new(settings.policy.clone()),
@@ -172,6 +175,14 @@ impl Broker {
         }
     }
 
+    /// Ends what was begun under permissions that may be gone. A member that can no longer read
+    /// must not keep its share of the queues, and a pull that is woken checks again.
+    fn follow_access(&self) {
+        self.clients
+            .expel(|peer, group| peer.check_access(&self.access, [Need::join(group)]).is_err());
+        self.arrivals.announce_all();
+    }
+
     /// Acts on a batch that has become durable.
     pub fn release(&self, Durable { effects, tallies, took }: Durable) {
         if let Some(took) = took {
@@ -183,6 +194,10 @@ impl Broker {
                 Effect::Arrival(queue) => self.arrivals.announce(queue),
                 Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
                 Effect::JobStarted => self.job_started.notify_one(),
+                Effect::UsersChanged(users) => {
+                    users.into_iter().for_each(|(name, user)| self.access.update(name, user));
+                    self.follow_access();
+                }
                 Effect::Trouble(trouble) => self.warnings.count(trouble),
             }
         }

@@ -13,6 +13,7 @@ use halfmoon_store::tables::{CheckDeadlines, OpenTransaction, OpenTransactions};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::access::{Access, Need};
 use crate::broker::{Broker, Failure};
 use crate::clients::{Notice, Peer, Readiness};
 use crate::reads::Delivery;
@@ -24,6 +25,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// How far ahead to look for a group's next check. Looking further would step over the tombstone of
 /// every check that a verdict has made needless.
 const LOOK_AHEAD: Duration = Duration::from_secs(10);
+/// How often to look again at the halves that no member of their group may be asked about.
+const LOOK_BACK_EVERY: Duration = Duration::from_secs(5);
 const ROUND_CHECKS: usize = 512;
 const ROUND_BYTES: usize = 4 << 20;
 
@@ -31,6 +34,8 @@ const ROUND_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub struct DueChecks {
     none_before: Mutex<HashMap<Name, Timestamp>>,
+    /// For each group with such halves, when to look at them again, and the first one's deadline.
+    passed_over: Mutex<HashMap<Name, (Timestamp, Timestamp)>>,
     room_to_ask: Notify,
 }
 
@@ -41,9 +46,18 @@ impl DueChecks {
         }
     }
 
+    fn look_back_later(&self, group: Name, deadline: Timestamp) {
+        let mut passed_over = self.passed_over.lock();
+        let (_, first) = passed_over.entry(group).or_insert((now() + LOOK_BACK_EVERY, deadline));
+        *first = deadline.min(*first);
+    }
+
     /// Takes the groups among `connected` that may have a check due, each with the time to look
     /// from. The caller [`expect`](Self::expect)s each one's next check.
     fn take_due(&self, connected: Vec<Name>, now: Timestamp) -> Vec<(Name, Timestamp)> {
+        for (group, (_, first)) in self.passed_over.lock().extract_if(|_, (at, _)| *at <= now) {
+            self.expect(&group, first);
+        }
         let mut none_before = self.none_before.lock();
         let known = std::mem::take(&mut *none_before);
         let mut due = Vec::new();
@@ -103,7 +117,10 @@ pub fn withdraw(broker: &Broker, notices: impl IntoIterator<Item = Notice>) {
 /// Sends one round of `group`'s checks, and says how many were planned.
 async fn check_group(broker: &Broker, group: Name, from: Timestamp) -> Result<usize, Failure> {
     let (members, name) = (broker.clients.producers(&group), group.clone());
-    let (round, next) = broker.read(move |store| plan(store, &name, from, &members)).await?;
+    let access = broker.access.clone();
+    let Plan { round, next, passed_over } =
+        broker.read(move |store| plan(store, &access, &name, from, &members)).await?;
+    passed_over.inspect(|&deadline| broker.due_checks.look_back_later(group.clone(), deadline));
     broker.due_checks.expect(&group, next);
     let planned = round.len();
     if planned == 0 {
@@ -115,6 +132,10 @@ async fn check_group(broker: &Broker, group: Name, from: Timestamp) -> Result<us
     let mut unsent = Vec::new();
     for ((peer, half), outcome) in round.into_iter().zip(outcomes.map_err(|_| Failure::Stopping)?) {
         match Check::output(outcome?) {
+            Some(number) if !may_ask(&broker.access, &peer, &half.message().topic) => {
+                peer.checks.lock().answered(half.position, now());
+                unsent.push(Notice::Check { half: half.into(), number });
+            }
             Some(number) => {
                 unsent.extend(peer.notify(Notice::Check { half: half.into(), number }).err())
             }
@@ -127,38 +148,64 @@ async fn check_group(broker: &Broker, group: Name, from: Timestamp) -> Result<us
 
 type Round = Vec<(Arc<Peer>, Delivery)>;
 
-/// Pairs due halves with producers, and says from when to look next time.
+struct Plan {
+    round: Round,
+    /// From when to look next time.
+    next: Timestamp,
+    /// The first deadline of a half that no member may be asked about. It holds up no other.
+    passed_over: Option<Timestamp>,
+}
+
+/// A check carries the half's body, and its answer is a verdict.
+fn may_ask(access: &Access, peer: &Peer, topic: &str) -> bool {
+    peer.check_access(access, [Need::publish(topic)]).is_ok()
+}
+
+/// Pairs due halves with producers.
 fn plan(
     store: &Store,
+    access: &Access,
     group: &Name,
     from: Timestamp,
     members: &[Arc<Peer>],
-) -> halfmoon_store::Result<(Round, Timestamp)> {
+) -> halfmoon_store::Result<Plan> {
     let (now, mut reader) = (now(), store.reader());
     let horizon = now + LOOK_AHEAD;
     let [first, last] = [from, horizon].map(|time| (group.clone(), (time, Position(0))));
     let (mut round, mut bytes, mut earliest) = (Round::new(), 0, horizon);
+    let mut passed_over = None;
     for deadline in store.scan::<CheckDeadlines>(first..=last) {
         let ((_, (at, position)), ()) = deadline?;
-        // Those that are planned count too: until a check is recorded, its deadline stands.
-        earliest = earliest.min(at);
         if at > now || round.len() == ROUND_CHECKS || bytes >= ROUND_BYTES {
+            earliest = earliest.min(at);
             break;
         }
         let Some(open) = store.get::<OpenTransactions>(&position)? else { continue };
+        let topic = store.catalog().topics.numbered(open.queue.topic).map(|it| it.name.clone());
+        let topic = match topic {
+            Some(topic) => topic,
+            None => Delivery::at(&mut reader, position)?.original.message.topic,
+        };
+        let allowed: Vec<_> = members.iter().filter(|peer| may_ask(access, peer, &topic)).collect();
+        if allowed.is_empty() {
+            passed_over.get_or_insert(at);
+            continue;
+        }
+        // Those that are planned count too: until a check is recorded, its deadline stands.
+        earliest = earliest.min(at);
         let half = Delivery::at(&mut reader, position)?;
-        let Some(peer) = choose(members, &open, &half, now) else { break };
+        let Some(peer) = choose(&allowed, &open, &half, now) else { break };
         peer.checks.lock().asked(position, now);
         bytes += half.message().body.len();
         round.push((peer.clone(), half));
     }
-    Ok((round, earliest))
+    Ok(Plan { round, next: earliest, passed_over })
 }
 
 /// The sender knows best. If it is gone or silent, ask a member that sends to the same topic, and
 /// then any member. `None` means wait.
 fn choose<'a>(
-    members: &'a [Arc<Peer>],
+    members: &[&'a Arc<Peer>],
     open: &OpenTransaction,
     half: &Delivery,
     now: Timestamp,
@@ -173,7 +220,7 @@ fn choose<'a>(
             !peer.profile().sends_to(&open.group, &half.message().topic),
             readiness == Readiness::Busy,
         );
-        (readiness != Readiness::Silent).then_some((rank, peer))
+        (readiness != Readiness::Silent).then_some((rank, *peer))
     });
     let ((.., is_busy), peer) = candidates.min_by_key(|&(rank, _)| rank)?;
     (!is_busy).then_some(peer)

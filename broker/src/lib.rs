@@ -4,6 +4,8 @@
 //! [`rules`], syncs them as one batch, and only then releases replies, wake-ups and checks.
 //! `docs/architecture.md` is the map.
 
+#[allow(dead_code)]
+mod access;
 mod admin;
 mod arrivals;
 mod broker;

@@ -90,8 +90,10 @@ impl Server {
         let addresses =
             Addresses { namesrv: namesrv_address, broker: broker_address, http: http_address };
         let store = state.store().clone();
+        let users = state.users().clone();
         let (writer, queue) = Writer::new(state);
         let broker = Arc::new(Broker::new(settings, addresses, store, queue));
+        users.into_iter().for_each(|(name, user)| broker.access.update(name, Some(user)));
         Ok(Self { broker, writer, remoting, http })
     }
 

@@ -1,11 +1,13 @@
 //! Warnings that traffic can cause at any rate. They are counted, and logged once a second.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tracing::warn;
 
+use crate::access::Denied;
 use crate::rules::Trouble;
 
 pub const LOG_EVERY: Duration = Duration::from_secs(1);
@@ -18,6 +20,8 @@ struct Counts {
     troubles: BTreeMap<Trouble, usize>,
     /// By request code, how many were refused, and why the first was.
     unheard_refusals: BTreeMap<i16, (usize, String)>,
+    /// How many requests failed to prove their user, and the first of them.
+    denials: Option<(usize, SocketAddr, Denied)>,
 }
 
 impl Warnings {
@@ -30,8 +34,15 @@ impl Warnings {
         self.0.lock().unheard_refusals.entry(code).or_insert_with(|| (0, why.to_string())).0 += 1;
     }
 
+    pub fn count_denial(&self, client: SocketAddr, why: &Denied) {
+        self.0.lock().denials.get_or_insert_with(|| (0, client, why.clone())).0 += 1;
+    }
+
     pub fn log(&self) {
-        let Counts { troubles, unheard_refusals } = std::mem::take(&mut *self.0.lock());
+        let Counts { troubles, unheard_refusals, denials } = std::mem::take(&mut *self.0.lock());
+        if let Some((count, first, why)) = denials {
+            warn!(count, %first, "refused requests that proved no user: {why}");
+        }
         for (code, (count, why)) in unheard_refusals {
             warn!(code, count, "refused one-way requests, whose clients cannot be told: {why}");
         }

@@ -4,6 +4,7 @@
 //! It knows nothing of sockets, clocks or storage.
 
 pub mod api;
+pub mod credentials;
 pub mod filter;
 mod ids;
 pub mod limits;
@@ -13,6 +14,7 @@ pub mod properties;
 pub mod remoting;
 mod time;
 
+pub use credentials::{Credentials, Secret};
 pub use ids::{OffsetId, ParseOffsetIdError, Position, QueueId, QueueOffset};
 pub use message::{Compression, Message, Verdict};
 pub use names::Name;

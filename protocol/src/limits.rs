@@ -28,6 +28,18 @@ pub const PRODUCER_GROUP_NAME_BYTES: usize = 255;
 /// A client's id.
 pub const CLIENT_ID_BYTES: usize = 512;
 
+/// A user's name.
+pub const USER_NAME_BYTES: usize = 64;
+
+/// A user's secret. RocketMQ allows one this short.
+pub const SECRET_BYTES: std::ops::RangeInclusive<usize> = 7..=256;
+
+/// The users of one broker.
+pub const USERS: usize = 10_000;
+
+/// The grants of one user.
+pub const GRANTS_PER_USER: usize = 1000;
+
 /// The topics of one broker. Groups' retry and dead-letter topics are made even past it.
 pub const TOPICS: usize = 100_000;
 

@@ -7,7 +7,7 @@ use halfmoon_protocol::{Name, QueueId};
 use super::groups::LADDER_STEPS;
 use super::owed::Owed;
 use crate::broker::Failure;
-use crate::rules::Refusal;
+use crate::rules::{Refusal, UserRefusal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -91,6 +91,14 @@ impl AdminError {
                 Refusal::InvalidName(_) | Refusal::ReservedTopic(_) | Refusal::QueueCount(_) => {
                     Invalid
                 }
+                Refusal::Denied(_) => Forbidden,
+                Refusal::User(UserRefusal::NotFound(_) | UserRefusal::NotGranted { .. }) => {
+                    NotFound
+                }
+                Refusal::User(
+                    UserRefusal::Exists(_) | UserRefusal::TooMany | UserRefusal::NoAdministrator,
+                ) => Conflict,
+                Refusal::User(_) => Invalid,
                 _ => Conflict,
             },
             Self::Failed(_) | Self::Unmeasurable(_) | Self::WriterBehind => Unavailable,

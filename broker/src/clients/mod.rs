@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 
 pub use self::check_window::Readiness;
 pub use self::peer::{Membership, Notice, Notices, Peer, Profile, Subscription};
+use crate::access::Caller;
 
 #[derive(Default)]
 pub struct Clients(RwLock<Rosters>);
@@ -82,6 +83,16 @@ impl Clients {
         }
     }
 
+    /// Takes each consumer out of the groups in which it `must_leave`.
+    pub fn expel(&self, must_leave: impl Fn(&Peer, &str) -> bool) {
+        let members: Vec<_> = self.0.read().consumers.0.clone().into_iter().collect();
+        for (group, peers) in members {
+            for peer in peers.iter().filter(|peer| must_leave(peer, &group)) {
+                self.update(peer, |profile| _ = profile.consumes.remove(&group));
+            }
+        }
+    }
+
     /// Notes that `peer` sends halves of `group` to `topic`, which makes it a member.
     pub fn join_producers(&self, peer: &Arc<Peer>, group: Name, topic: Name) {
         let mut rosters = self.0.write();
@@ -110,9 +121,13 @@ impl Clients {
         self.0.read().consumers.get(group).to_vec()
     }
 
-    /// The newest connection of the client with this id.
+    /// The newest connection of the client with this id. An id is the client's own choice, so it
+    /// belongs to the user that came with it first.
     pub fn named(&self, client: &str) -> Option<Arc<Peer>> {
-        self.0.read().named.get(client).last().cloned()
+        let rosters = self.0.read();
+        let peers = rosters.named.get(client);
+        let owner = peers.iter().map(|peer| peer.caller()).find(Caller::is_user);
+        peers.iter().rfind(|peer| owner.as_ref().is_none_or(|it| *it == peer.caller())).cloned()
     }
 
     /// The filters, other than `own`, that the other members of `group` have for `topic`.

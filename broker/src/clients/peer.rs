@@ -17,6 +17,7 @@ use smol_str::ToSmolStr;
 use tokio::sync::{mpsc, oneshot};
 
 use super::check_window::CheckWindow;
+use crate::access::{Access, Caller, Denied, Need};
 use crate::reads::Delivery;
 
 /// How much may wait for a client that is not reading.
@@ -27,6 +28,7 @@ pub struct Peer {
     /// `address` as text: the peer's name until it gives one.
     pub address_name: Name,
     pub checks: Mutex<CheckWindow>,
+    caller: Mutex<Caller>,
     profile: Mutex<Arc<Profile>>,
     redirects: Mutex<HashMap<(Name, Queue), Redirect>>,
     /// Which topic each name stood for when this consumer last used one of its queues.
@@ -131,6 +133,7 @@ impl Peer {
             address,
             address_name,
             checks,
+            caller: Mutex::default(),
             profile,
             redirects,
             read_topics,
@@ -139,6 +142,24 @@ impl Peer {
         };
         let bytes = peer.notice_bytes.clone();
         (Arc::new(peer), Notices { receiver, bytes })
+    }
+
+    /// The user that has signed on this connection, if any has.
+    pub fn caller(&self) -> Caller {
+        self.caller.lock().clone()
+    }
+
+    pub fn set_caller(&self, caller: Caller) {
+        *self.caller.lock() = caller;
+    }
+
+    /// Succeeds if its user meets all of `needs` now.
+    pub fn check_access<'a>(
+        &self,
+        access: &Access,
+        needs: impl IntoIterator<Item = Need<'a>>,
+    ) -> Result<(), Denied> {
+        if access.is_open() { Ok(()) } else { access.check(&self.caller(), needs) }
     }
 
     pub fn profile(&self) -> Arc<Profile> {

@@ -11,6 +11,7 @@ use halfmoon_protocol::remoting::{Frame, RecallHandle};
 use halfmoon_protocol::{Position, QueueOffset, Timestamp};
 
 use super::{Rejection, Reply, Session};
+use crate::access::Need;
 use crate::reads::{self, KeyQuery};
 use crate::rules::{Recall, Refusal};
 use crate::writer::now;
@@ -66,9 +67,11 @@ impl Session {
         let found = self.read(move |store| reads::view(store, position)).await?;
         let found = found.and_then(|delivery| {
             let topic = self.broker.store.catalog().topics.numbered(delivery.queue.topic)?.clone();
-            Some(self.records(vec![delivery], &topic.name))
+            Some((delivery, topic))
         });
-        Ok(Frame::success(&()).with_body(found.ok_or(Refusal::NoSuchDelivery(position))?))
+        let (delivery, topic) = found.ok_or(Refusal::NoSuchDelivery(position))?;
+        self.check_access([Need::read(&topic.name)])?;
+        Ok(Frame::success(&()).with_body(self.records(vec![delivery], &topic.name)))
     }
 
     pub async fn query_by_key(self: Arc<Self>, query: QueryByKey) -> Result<Frame, Rejection> {

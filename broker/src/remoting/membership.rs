@@ -13,6 +13,7 @@ use halfmoon_protocol::{Name, limits, names};
 use halfmoon_store::tables::GroupMode;
 
 use super::{Rejection, Reply, Session};
+use crate::access::Need;
 use crate::clients::{Membership, Subscription};
 use crate::rules::JoinGroup;
 use crate::writer::now;
@@ -62,6 +63,12 @@ impl Session {
         };
         producers.retain(|producer| is_valid(names::Kind::ProducerGroup, &producer.group));
         consumers.retain(|consumer| is_valid(names::Kind::ConsumerGroup, &consumer.group));
+        let mut denied = None;
+        consumers.retain(|consumer| {
+            self.check_access([Need::join(&consumer.group)])
+                .map_err(|why| denied = Some(why))
+                .is_ok()
+        });
         let consumes: Vec<_> = consumers.into_iter().map(membership).collect();
 
         // Queued before the members are told, so that the retry topic is there for their questions.
@@ -81,6 +88,7 @@ impl Session {
         });
         Ok(Reply::later(async move {
             joined.await?;
+            denied.map_or(Ok(()), Err)?;
             invalid.map_or(Ok(Frame::success(&())), |invalid| Err(invalid.into()))
         }))
     }

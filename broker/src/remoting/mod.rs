@@ -1,11 +1,13 @@
 //! The Remoting front end: name server and broker in one, the same on every port.
 //!
 //! It translates between frames and commands or reads, and holds no rule. [`connection`] moves the
-//! bytes, [`dispatch`] names each request's handler, and the handlers are methods of [`Session`].
+//! bytes, [`dispatch`] names each request's handler and what it needs to pass the [`door`], and the
+//! handlers are methods of [`Session`].
 
 mod connection;
 mod consumers;
 mod dispatch;
+mod door;
 mod lookup;
 mod membership;
 mod pull;

@@ -14,6 +14,7 @@ use halfmoon_store::Error;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Rejection, Reply, Session};
+use crate::access::Need;
 use crate::broker::Failure;
 use crate::reads::{Page, PageRequest};
 use crate::rules::{PassOver, Refusal};
@@ -82,6 +83,7 @@ impl Session {
     ) -> Result<Frame, Rejection> {
         let (broker, queue) = (&self.broker, request.queue);
         loop {
+            self.check_access(Need::consume(&group, &topic))?;
             let offsets = broker.store.offsets(queue);
             let answer = |code, next| {
                 let (min, max) = (offsets.start, offsets.end);
@@ -94,6 +96,8 @@ impl Session {
             }
             if from == offsets.end {
                 let arrival = broker.arrivals.next(queue);
+                // A revocation wakes only the pulls that wait by then.
+                self.check_access(Need::consume(&group, &topic))?;
                 let has_grown = broker.store.offsets(queue).end != offsets.end;
                 if has_grown || timeout_at(deadline, arrival).await.is_ok() {
                     continue;

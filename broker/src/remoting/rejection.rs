@@ -6,6 +6,7 @@ use halfmoon_protocol::names::InvalidName;
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::{FieldError, Frame};
 
+use crate::access::Denied;
 use crate::admin::AdminError;
 use crate::broker::Failure;
 use crate::rules::Refusal;
@@ -40,6 +41,7 @@ impl From<Refusal> for Rejection {
             ReservedTopic(_) | NotWritable(_) | TooManyTopics | TooManyGroups => {
                 response::NO_PERMISSION
             }
+            Denied(_) | User(_) => response::NO_PERMISSION,
             NoSuchTopic(_) => response::TOPIC_NOT_FOUND,
             NoSuchGroup(_) => response::GROUP_NOT_FOUND,
             TooFarAhead | IncompleteHalf(_) => response::MESSAGE_ILLEGAL,
@@ -48,6 +50,12 @@ impl From<Refusal> for Rejection {
             | ReplayToNoReader(_) => response::ILLEGAL_OPERATION,
         };
         Self::new(code, refusal)
+    }
+}
+
+impl From<Denied> for Rejection {
+    fn from(denied: Denied) -> Self {
+        Refusal::Denied(denied).into()
     }
 }
 

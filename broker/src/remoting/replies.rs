@@ -15,8 +15,11 @@ use crate::writer::now;
 const REQUESTER_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Session {
-    pub fn send_reply(self: &Arc<Self>, frame: Frame) -> Result<Reply, Rejection> {
-        let header: headers::Send = frame.header()?;
+    pub fn send_reply(
+        self: &Arc<Self>,
+        header: headers::Send,
+        frame: Frame,
+    ) -> Result<Reply, Rejection> {
         self.admit(&header, &frame.body)?;
         let undeliverable = |why| Rejection::new(response::SYSTEM_ERROR, why);
         let requester = header.properties.get(properties::REPLY_TO_CLIENT);

@@ -32,8 +32,11 @@ fn illegal(why: impl ToString) -> Rejection {
 }
 
 impl Session {
-    pub fn send(self: &Arc<Self>, frame: Frame) -> Result<Reply, Rejection> {
-        let mut header: headers::Send = frame.header()?;
+    pub fn send(
+        self: &Arc<Self>,
+        mut header: headers::Send,
+        frame: Frame,
+    ) -> Result<Reply, Rejection> {
         self.admit(&header, &frame.body)?;
         let destination = self.destination(&header)?;
         let marks = Marks::of(&header.properties)?;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashSet;
 use halfmoon_protocol::remoting::SysFlag;
@@ -29,6 +30,8 @@ pub struct Session {
     /// The same address, as records and offset ids can carry it.
     pub store_host: SocketAddr,
     pub unsupported_seen: Mutex<HashSet<i16>>,
+    /// Set by a wrong secret.
+    pub unheard_until: Mutex<Option<Instant>>,
     /// The properties that every delivery gains.
     broker_properties: Properties,
     disk_reads: Semaphore,
@@ -55,6 +58,7 @@ impl Session {
             advertised,
             store_host,
             unsupported_seen: Mutex::default(),
+            unheard_until: Mutex::default(),
             disk_reads: Semaphore::new(DISK_READS_AT_ONCE),
         }
     }

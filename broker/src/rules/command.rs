@@ -31,6 +31,8 @@ macro_rules! commands {
         #[derive(Clone, Debug, Serialize, Deserialize)]
         pub enum Command {
             $($name($name),)*
+            /// Its outcome is that of the command in it.
+            AsUser(AsUser),
         }
 
         /// Any command's output.
@@ -45,12 +47,14 @@ macro_rules! commands {
             fn apply(self, state: &mut State) -> Result<Outcome, Stop> {
                 match self {
                     $(Self::$name(command) => command.apply(state).map(Outcome::$name),)*
+                    Self::AsUser(command) => command.apply(state),
                 }
             }
 
             fn reads(&self) -> Option<Position> {
                 match self {
                     $(Self::$name(command) => command.reads(),)*
+                    Self::AsUser(command) => command.reads(),
                 }
             }
         }
@@ -101,6 +105,7 @@ commands! {
     JoinGroup,
     ConfigureGroup,
     DeleteGroup,
+    ChangeUsers,
     StartJob,
     AdvanceJob,
     CancelJob,

@@ -24,8 +24,12 @@ mod schedule;
 mod tally;
 mod topics;
 mod transactions;
+mod users;
+
+use std::collections::BTreeMap;
 
 use halfmoon_protocol::{Name, Position, Timestamp};
+use halfmoon_store::tables::User;
 use halfmoon_store::{Event, Happening, Queue, Store, Writer};
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +50,7 @@ pub use self::schedule::{Delay, Recall};
 pub use self::tally::{Measure, Spread, Tally};
 pub use self::topics::{DeleteTopic, Destination, PutTopic};
 pub use self::transactions::{Claim, Prepare, Settle, Settled};
+pub use self::users::{AsUser, ChangeUsers, UserRefusal, validate_user};
 use self::{counts::CountChanges, open_halves::OpenHalves, refusal::Stop};
 use crate::Policy;
 
@@ -54,6 +59,7 @@ pub struct State {
     store: Writer,
     now: Timestamp,
     policy: Policy,
+    users: BTreeMap<Name, User>,
     halves: OpenHalves,
     /// No timer is due before this. Scans start here, past the tombstones of those that have fired.
     timers_from: (Timestamp, Position),
@@ -71,6 +77,8 @@ pub enum Effect {
     CheckDue { group: Name, at: Timestamp },
     /// There is a new job to run.
     JobStarted,
+    /// These users are now as given, or are gone.
+    UsersChanged(BTreeMap<Name, Option<User>>),
     /// Something now waits for an operator.
     Trouble(Trouble),
 }
@@ -86,7 +94,10 @@ impl State {
     /// Takes up where the store's last durable batch left off.
     pub fn recover(store: Writer, now: Timestamp) -> halfmoon_store::Result<Self> {
         let (policy, halves, timers_from, counts, effects, tallies) = Default::default();
-        let mut state = Self { store, now, policy, halves, timers_from, counts, effects, tallies };
+        let users = BTreeMap::new();
+        let mut state =
+            Self { store, now, policy, users, halves, timers_from, counts, effects, tallies };
+        state.recover_users()?;
         state.recover_open_halves()?;
         Ok(state)
     }

@@ -3,10 +3,17 @@
 use halfmoon_protocol::names::InvalidName;
 use halfmoon_protocol::{Name, Position, QueueId, limits};
 
+use super::UserRefusal;
+use crate::access::Denied;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error(transparent)]
     InvalidName(#[from] InvalidName),
+    #[error(transparent)]
+    Denied(Denied),
+    #[error(transparent)]
+    User(UserRefusal),
     #[error("RocketMQ reserves the topic name {0}; choose another")]
     ReservedTopic(Name),
     #[error("there is no topic {0}; create it with `halfmoon topic create`")]

@@ -13,6 +13,7 @@ mod problem;
 mod topics;
 mod trace;
 mod transactions;
+mod users;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ pub use self::problem::*;
 pub use self::topics::*;
 pub use self::trace::*;
 pub use self::transactions::*;
+pub use self::users::*;
 
 /// The most items in one page, and the most ids in one request.
 pub const PAGE_ITEMS: usize = 1000;

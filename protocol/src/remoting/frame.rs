@@ -76,6 +76,8 @@ pub struct Language(u8);
 impl Language {
     /// What brokers say, since every client knows it.
     pub const JAVA: Self = Self(0);
+    /// What Apache's Go client says.
+    pub const GO: Self = Self(9);
     /// What our client says.
     pub const RUST: Self = Self(12);
     const OTHER: Self = Self(7);

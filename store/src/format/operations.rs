@@ -1,7 +1,8 @@
-//! The values of the [tables](super::tables) that serve operators: counts, jobs and the audit record.
+//! The values of the [tables](super::tables) that serve operators: counts, jobs, users and the
+//! audit record.
 
-use halfmoon_protocol::api::{Act, Action, JobState, Via};
-use halfmoon_protocol::{Name, Position, Timestamp};
+use halfmoon_protocol::api::{Act, Action, Grant, JobState, Via};
+use halfmoon_protocol::{Name, Position, Secret, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::keys::{GroupId, JobId};
@@ -29,6 +30,14 @@ pub struct DeadLetterCount {
 pub struct LastNumbers {
     pub job: u64,
     pub audit: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    /// As it was given, since RocketMQ's signatures cannot be checked against a hash.
+    pub secret: Secret,
+    /// In order, and each once.
+    pub grants: Vec<Grant>,
 }
 
 /// Who asks for something, and why.

@@ -79,6 +79,8 @@ tables! {
     /// What each step of a job did to its messages, by the last of their first positions.
     19 JobResults: (JobId, Position) => Vec<(Position, JobOutcome)>;
     20 Audit: u64 => AuditEntry;
+
+    40 Users: Name => User;
 }
 
 /// The tables whose keys start with a group's id, and whose rows go when the group does.

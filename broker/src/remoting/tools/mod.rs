@@ -52,12 +52,13 @@ impl Session {
     /// The tool, for the audit record.
     fn actor(&self) -> Actor {
         let address = self.peer.address.to_string();
-        Actor { who: self.peer.name(), address, via: Via::Rocketmq, why: None }
+        let who = self.peer.caller().name().cloned().unwrap_or_else(|| self.peer.name());
+        Actor { who, address, via: Via::Rocketmq, why: None }
     }
 
     /// Logs a change that lasts only until the next start, with the address that asked for it.
     fn audit(&self, change: std::fmt::Arguments<'_>) {
-        info!(client = %self.peer.address, "a tool {change}");
+        info!(client = %self.peer.address, who = ?self.actor().who, "a tool {change}");
     }
 
     /// The response to a deletion. Tools delete on every broker, so what is not here counts as done,
