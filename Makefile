@@ -49,6 +49,25 @@ format: java-tools ## Format the Rust and Java sources
 	cargo fmt --all
 	$(MAVEN) --quiet spotless:apply
 
+# Each part is the ignored tests whose names have its word. Those that mount a volume need root, and
+# do so in a namespace of their own, which takes the mounts with it however the run ends.
+TORTURE := cargo test --workspace --locked --test torture -- --ignored --nocapture --test-threads 1
+TORTURE_FILES := torture-kills
+TORTURE_DISKS := torture-power torture-syncs torture-stalls
+.PHONY: torture $(TORTURE_FILES) $(TORTURE_DISKS)
+
+torture: $(TORTURE_FILES) $(TORTURE_DISKS) ## Put the broker through every fault, as root; see docs/reliability.md
+
+$(TORTURE_FILES) $(TORTURE_DISKS): export HALFMOON_BIN ?= $(abspath target/release/halfmoon)
+$(TORTURE_FILES) $(TORTURE_DISKS): $(if $(HALFMOON_BIN),,build)
+
+$(TORTURE_FILES): torture-%:
+	$(TORTURE) $*
+
+$(TORTURE_DISKS): torture-%:
+	@scripts/require disk-faults
+	unshare --mount $(TORTURE) $*
+
 .PHONY: test-console lint-console format-console
 test-all: test-console
 lint: lint-console

@@ -4,8 +4,8 @@
 //! with its high-water `mark`, and RocksDB's files in `db`.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use halfmoon_protocol::{Position, Timestamp};
@@ -69,21 +69,26 @@ pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
     load().map_err(|cause| OpenError::Store { dir: dir.into(), cause })
 }
 
+pub(crate) fn format_line() -> String {
+    format!("{FORMAT_LINE}{VERSION}\n")
+}
+
 /// Locks `dir` and makes sure that this build can read it.
 fn claim(dir: &Path) -> Result<File, OpenError> {
     let unusable = |cause| OpenError::Unusable { dir: dir.into(), cause };
     // Messages are the application's data, so other users of the machine may not read them.
     DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(unusable)?;
     let path = dir.join("format");
-    let mut file =
-        File::options().read(true).append(true).create(true).open(path).map_err(unusable)?;
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
+    let file = file.map_err(unusable)?;
     file.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => OpenError::Locked { dir: dir.into() },
         TryLockError::Error(cause) => unusable(cause),
     })?;
-    let line = io::read_to_string(&file).map_err(unusable)?;
-    if line.is_empty() && !dir.join("db").exists() {
-        file.write_all(format!("{FORMAT_LINE}{VERSION}\n").as_bytes()).map_err(unusable)?;
+    let (line, ours) = (io::read_to_string(&file).map_err(unusable)?, format_line());
+    // A start that failed may have left the line without syncing it.
+    if (line.is_empty() || line == ours) && !dir.join("db").exists() {
+        file.write_all_at(ours.as_bytes(), 0).map_err(unusable)?;
         file.sync_all().map_err(unusable)?;
         // RocksDB syncs the directories that it makes, but not the one that holds ours.
         File::open(dir.join("..")).and_then(|parent| parent.sync_all()).map_err(unusable)?;
