@@ -53,6 +53,8 @@ declare namespace Api {
   };
   type GroupDetail = Group & {
     retries: { max_retries: number | null; retry_delays_ms: number[] | null };
+    leases: boolean;
+    fifo: boolean;
     members: { client_id: string; address: string; subscriptions: Record<string, string> }[];
     progress: {
       topic: string;

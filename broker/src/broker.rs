@@ -29,6 +29,7 @@ pub struct Broker {
     pub access: Access,
     pub clients: Clients,
     pub arrivals: Arrivals,
+    pub leases: crate::leases::Queues,
     pub trailing_offsets: TrailingOffsets,
     pub due_checks: DueChecks,
     pub job_started: Notify,
@@ -63,6 +64,7 @@ impl Broker {
         Self {
             access: Access::default(),
             vitals: Vitals::default(),
+            leases: Default::default(),
             traffic: Traffic::since(writer::now()),
             tuning: Tuning::new(settings.policy.clone()),
             warnings: Warnings::default(),
@@ -193,6 +195,9 @@ impl Broker {
             match effect {
                 Effect::Arrival(queue) => self.arrivals.announce(queue),
                 Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
+                Effect::Standing { group, queue, standing } => {
+                    self.update_standing(group, queue, standing)
+                }
                 Effect::JobStarted => self.job_started.notify_one(),
                 Effect::UsersChanged(users) => {
                     users.into_iter().for_each(|(name, user)| self.access.update(name, user));

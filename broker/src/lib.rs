@@ -12,6 +12,8 @@ mod broker;
 mod checker;
 mod clients;
 mod http;
+#[allow(dead_code, reason = "no front end leases yet")]
+mod leases;
 mod offers;
 mod progress;
 mod reads;

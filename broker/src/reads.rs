@@ -11,7 +11,7 @@ use halfmoon_store::{
 };
 
 /// A page ends after this much, though it always has room for one message.
-const PAGE_BYTES: usize = 512 << 10;
+pub const PAGE_BYTES: usize = 512 << 10;
 /// How many entries one read looks at for a filter, so that one which matches nothing stays cheap.
 const FILTERED_ENTRIES: u64 = 1024;
 
@@ -81,6 +81,11 @@ pub struct Page {
 }
 
 impl PageRequest {
+    /// A request without a filter.
+    pub fn all(queue: Queue, from: QueueOffset, max_messages: usize) -> Self {
+        Self { queue, from, max_messages, filter: Filter::All.into(), rivals: Vec::new() }
+    }
+
     /// Reads from `self.from`, which must be within the queue's `offsets`.
     pub fn read(&self, mut reader: Reader<'_>, offsets: &Range<QueueOffset>) -> Result<Page> {
         let span = match *self.filter {
@@ -193,6 +198,7 @@ impl KeyQuery {
 fn redelivery(event: &Event) -> Option<Position> {
     match event.what {
         Happening::Retried { retry: position, .. }
+        | Happening::Moved { retry: position, .. }
         | Happening::Died { letter: position, .. }
         | Happening::Replayed { replay: position, .. } => Some(position),
         _ => None,

@@ -101,6 +101,11 @@ impl Server {
         self.broker.addresses
     }
 
+    #[cfg(test)]
+    pub(crate) fn broker(&self) -> &Arc<Broker> {
+        &self.broker
+    }
+
     /// Serves until `shutdown` ends or the store fails. It returns once every task has ended and
     /// the data directory is free again.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
@@ -158,6 +163,7 @@ fn open(settings: &Settings) -> Result<State, OpenError> {
     let prepare = || {
         let mut state = State::recover(store, now())?;
         let mut commands: Vec<Command> = vec![SetPolicy(settings.policy.clone()).into()];
+        commands.push(crate::rules::ReleaseLeases::All.into());
         // Clients send to these without offering to create them.
         for name in [names::TRACE_TOPIC.into(), names::reply_topic(&settings.cluster_name)] {
             if state.store().topic(&name).is_none() {

@@ -106,11 +106,19 @@ impl Traffic {
     }
 
     /// Counts a pull that is answered with `deliveries`.
-    pub fn count_pull(&self, topic: TopicId, group: &Name, deliveries: &[Delivery]) {
-        let body_bytes = deliveries.iter().map(|it| it.message().body.len() as u64).sum();
-        let volume = Volume { messages: deliveries.len() as u64, body_bytes };
+    pub fn count_pull<'a>(
+        &self,
+        topic: TopicId,
+        group: &Name,
+        deliveries: impl IntoIterator<Item = &'a Delivery>,
+    ) {
+        let mut volume = Volume::of(0);
+        for delivery in deliveries {
+            volume.messages += 1;
+            volume.body_bytes += delivery.message().body.len() as u64;
+        }
         let (now, mut meters) = (now(), self.meters.lock());
-        meters.add(Flow::EmptyPulls, Volume::of(deliveries.is_empty().into()), now);
+        meters.add(Flow::EmptyPulls, Volume::of((volume.messages == 0).into()), now);
         meters.add(Flow::Read, volume, now);
         meters.add(Flow::ReadBy(topic, group.clone()), volume, now);
     }

@@ -247,7 +247,8 @@ impl Writer {
     /// Creates the group `name`, which must not exist.
     pub fn create_group(&mut self, name: Name) -> Arc<Group> {
         let id = GroupId(self.next_id());
-        self.update_group(Group { id, name, mode: None, config: GroupConfig::default() })
+        let config = GroupConfig::default();
+        self.update_group(Group { id, name, mode: None, config, lanes: Vec::new() })
     }
 
     pub fn update_group(&mut self, group: Group) -> Arc<Group> {

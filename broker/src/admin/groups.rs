@@ -7,7 +7,7 @@ use std::time::Duration;
 use halfmoon_protocol::api::{self, Act};
 use halfmoon_protocol::{Name, names};
 use halfmoon_store::Store;
-use halfmoon_store::tables::{Actor, Group, GroupConfig};
+use halfmoon_store::tables::{Actor, Group, GroupConfig, GroupMode};
 
 use super::owed::Owed;
 use super::{Admin, AdminError, Result, dead_letters, is_tools_group, progress};
@@ -58,6 +58,18 @@ impl Admin {
         self.configure(group.name.clone(), retries, group.config.clone(), actor).await
     }
 
+    /// Has a group's leases keep the order of each queue, or no longer.
+    pub async fn set_fifo(
+        &self,
+        name: &str,
+        api::Fifo { fifo }: api::Fifo,
+        actor: Actor,
+    ) -> Result<api::GroupDetail> {
+        let group = self.find_group(name)?;
+        let rest = GroupConfig { fifo, ..group.config.clone() };
+        self.configure(group.name.clone(), retries_of(&group.config), rest, actor).await
+    }
+
     /// Deletes a group. One that is still owed something, or has members online, needs force.
     pub async fn delete_group(&self, name: &str, how: api::Deletion, actor: Actor) -> Result<()> {
         let (group, online) = (self.find_group(name)?, self.members(name).len());
@@ -87,7 +99,8 @@ impl Admin {
             return Err(AdminError::RetryDelays);
         }
         let paused = if rest.paused { ", paused" } else { "" };
-        let detail = format!("retries {}{paused}", serde_json::json!(retries));
+        let fifo = if rest.fifo { ", FIFO" } else { "" };
+        let detail = format!("retries {}{paused}{fifo}", serde_json::json!(retries));
         let delays = retries.retry_delays_ms.into_iter().flatten();
         let retry_ladder = delays.map(Duration::from_millis).collect();
         let config = GroupConfig { max_redeliveries: retries.max_retries, retry_ladder, ..rest };
@@ -145,5 +158,14 @@ fn detail(
     };
     let retries = retries_of(&group.config);
     let dead_letter_reader = group.config.dead_letter_reader.clone();
-    Ok(api::GroupDetail { group: brief, retries, dead_letter_reader, members, progress })
+    let (leases, fifo) = (group.mode == Some(GroupMode::Leases), group.config.fifo);
+    Ok(api::GroupDetail {
+        group: brief,
+        retries,
+        dead_letter_reader,
+        leases,
+        fifo,
+        members,
+        progress,
+    })
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use halfmoon_protocol::api::{self, Act};
 use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
-use halfmoon_store::tables::{self, Actor, Deed, Group, Offsets, Topic};
+use halfmoon_store::tables::{self, Actor, Deed, Group, GroupMode, Leases, Ledger, Offsets, Topic};
 use halfmoon_store::{Queue, Store};
 use itertools::Itertools;
 use tracing::info;
@@ -115,10 +115,24 @@ fn in_topic(
     let in_queue = |queue| {
         let (offset, end) = (place(store, group, queue)?, store.offsets(queue).end);
         let waiting_since = store.reader().entry(queue, offset)?.map(|entry| entry.published_at);
-        let (topic, lag) = (topic.name.clone(), end.0 - offset.0);
+        let sparse =
+            ledger(store, group, queue)?.map(|it| it.open() + end.0.saturating_sub(it.next.0));
+        let (topic, lag) = (topic.name.clone(), sparse.unwrap_or(u64::MAX).min(end.0 - offset.0));
         Ok(api::Progress { topic, queue: queue.id, offset, end, lag, waiting_since })
     };
     topic.queues().map(in_queue).collect()
+}
+
+/// What `group` has open above its offset in `queue`, if anything.
+pub fn ledger(
+    store: &Store,
+    group: &Group,
+    queue: Queue,
+) -> halfmoon_store::Result<Option<Ledger>> {
+    if group.mode != Some(GroupMode::Leases) {
+        return Ok(None);
+    }
+    Ok(store.get::<Leases>(&(group.id, queue))?.filter(|ledger| !ledger.runs.is_empty()))
 }
 
 /// The next offset that `group` will consume in `queue`.

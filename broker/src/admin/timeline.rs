@@ -103,6 +103,13 @@ fn tell(
             let delivery = deliveries_before(retry)?;
             (Kind::Retried, format!("{group} failed on delivery {delivery}, and gets it again"))
         }
+        Happening::RetriedInPlace { delivery, .. } => (
+            Kind::Retried,
+            format!("{group} failed on delivery {delivery}, and gets it again before what follows"),
+        ),
+        Happening::Moved { .. } => {
+            (Kind::Retried, format!("{group} changed its protocol, and gets it among its retries"))
+        }
         Happening::Died { letter, reason, .. } => {
             let delivery = deliveries_before(letter)?;
             let why = match reason {

@@ -5,8 +5,8 @@ use std::collections::btree_map::Entry;
 
 use halfmoon_protocol::api::{self, Fate};
 use halfmoon_protocol::{Message, Name, Position, QueueId, QueueOffset, names};
-use halfmoon_store::tables::{Group, Offsets};
-use halfmoon_store::{Closure, Event, GroupId, Happening, Store, TopicId};
+use halfmoon_store::tables::{Group, Hold, Offsets};
+use halfmoon_store::{Closure, Event, GroupId, Happening, Queue, Store, TopicId};
 
 use super::{Admin, AdminError, Result, content, progress, search, timeline};
 use crate::reads::Delivery;
@@ -68,7 +68,7 @@ impl Admin {
         })
     }
 
-    /// How the message stands with each group that reads its topic, going by offsets alone.
+    /// How the message stands with each group that reads its topic, going by offsets and leases alone.
     fn first_deliveries(
         &self,
         store: &Store,
@@ -84,9 +84,17 @@ impl Admin {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(progress::of_readers(store, &topic)?),
         };
-        let fates = readers.iter().filter_map(|(group, places)| {
-            let next = places.iter().find(|place| place.queue == queue)?.offset;
-            let fate = match offset.0.checked_sub(next.0) {
+        let mut fates = BTreeMap::new();
+        for (group, places) in readers {
+            let place = places.iter().find(|place| place.queue == queue);
+            let (Some(place), Some(known)) = (place, store.group(group)) else { continue };
+            let ledger = progress::ledger(store, &known, Queue { topic: topic.id, id: queue })?;
+            let hold = ledger.as_ref().and_then(|it| it.run_of(offset)).map(|run| run.hold);
+            let fate = match offset.0.checked_sub(ledger.map_or(place.offset, |it| it.next).0) {
+                _ if matches!(hold, Some(Hold::Leased { .. })) => {
+                    (Fate::Waiting, "a member has it, and has not acknowledged it yet".into())
+                }
+                _ if hold.is_some() => (Fate::Retrying, "gets it again from its queue".into()),
                 _ if self.filters_out(group, original.message()) => {
                     (Fate::FilteredOut, "its members' filters do not want it".into())
                 }
@@ -94,9 +102,9 @@ impl Admin {
                 Some(0) => (Fate::Waiting, "has it next in its queue".into()),
                 Some(ahead) => (Fate::Waiting, format!("has {ahead} to consume before it")),
             };
-            Some((group.clone(), fate))
-        });
-        Ok(fates.collect())
+            fates.insert(group.clone(), fate);
+        }
+        Ok(fates)
     }
 
     /// Whether members of `group` subscribe to the message's topic, and none to the message.
@@ -123,14 +131,16 @@ fn after_failures(
     store: &Store,
     history: &[Event],
 ) -> halfmoon_store::Result<Vec<(Name, (Fate, String))>> {
-    let latest = history.iter().filter_map(|event| Some((event.what.group()?, &event.what)));
+    // A retry in place moves nothing, so the message is where it was before.
+    let moves = history.iter().filter(|it| !matches!(it.what, Happening::RetriedInPlace { .. }));
+    let latest = moves.filter_map(|event| Some((event.what.group()?, &event.what)));
     let mut fates = Vec::new();
     for (id, latest) in latest.collect::<BTreeMap<GroupId, _>>() {
         let Some(group) = store.catalog().groups.numbered(id).cloned() else { continue };
         let (fate, text) = match *latest {
-            Happening::Retried { retry: at, .. } | Happening::Replayed { replay: at, .. } => {
-                redelivery(store, &group, at)?
-            }
+            Happening::Retried { retry: at, .. }
+            | Happening::Moved { retry: at, .. }
+            | Happening::Replayed { replay: at, .. } => redelivery(store, &group, at)?,
             Happening::Closed { how: Closure::Discarded, .. } => {
                 (Fate::Discarded, "will not get it again")
             }
@@ -152,7 +162,8 @@ fn redelivery(
     };
     let queue = store.topic(&names::retry_topic(&group.name)).and_then(|topic| topic.queue(queue));
     let next = queue.map_or(Ok(None), |queue| store.get::<Offsets>(&(group.id, queue)))?;
-    Ok(match next > Some(offset) {
+    let ledger = queue.map_or(Ok(None), |queue| progress::ledger(store, group, queue))?;
+    Ok(match ledger.map_or(next > Some(offset), |ledger| ledger.is_done(offset)) {
         true => (Fate::Consumed, "got it again, and reported no further failure"),
         false => (Fate::Retrying, "has it waiting among its retries"),
     })

@@ -121,6 +121,13 @@ impl Clients {
         self.0.read().consumers.get(group).to_vec()
     }
 
+    /// Whether any member of `group` takes part in a way that `is_meant`.
+    pub fn has_consumers(&self, group: &str, is_meant: impl Fn(&Membership) -> bool) -> bool {
+        let rosters = self.0.read();
+        let mut members = rosters.consumers.get(group).iter();
+        members.any(|member| member.profile().consumes.get(group).is_some_and(&is_meant))
+    }
+
     /// The newest connection of the client with this id. An id is the client's own choice, so it
     /// belongs to the user that came with it first.
     pub fn named(&self, client: &str) -> Option<Arc<Peer>> {

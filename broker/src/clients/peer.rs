@@ -29,6 +29,7 @@ pub struct Peer {
     pub address_name: Name,
     pub checks: Mutex<CheckWindow>,
     caller: Mutex<Caller>,
+    pub lessee: Mutex<crate::leases::Lessee>,
     profile: Mutex<Arc<Profile>>,
     redirects: Mutex<HashMap<(Name, Queue), Redirect>>,
     /// Which topic each name stood for when this consumer last used one of its queues.
@@ -55,6 +56,8 @@ pub struct Membership {
     pub style: ConsumeStyle,
     pub sharing: Sharing,
     pub start: StartFrom,
+    /// Whether it leases messages instead of pulling them.
+    pub leases: bool,
     /// By topic.
     pub subscriptions: BTreeMap<Name, Subscription>,
 }
@@ -134,6 +137,7 @@ impl Peer {
             address_name,
             checks,
             caller: Mutex::default(),
+            lessee: Mutex::default(),
             profile,
             redirects,
             read_topics,

@@ -28,6 +28,7 @@ pub fn routes() -> Router<Admin> {
         .add("GET /api/groups/{group}", "Show a group", group)
         .add("DELETE /api/groups/{group}", "Delete a group", delete_group)
         .add("PUT /api/groups/{group}/retries", "Set a group's retries", set_retries)
+        .add("PUT /api/groups/{group}/fifo", "Make a group FIFO, or not", set_fifo)
         .add("POST /api/groups/{group}/reset", "Move a group to an instant", reset)
         .add("PUT /api/groups/{group}/dead-letter-reader", "Choose who closes them", set_reader)
         .add("GET /api/groups/{group}/dead-letters", "List open dead letters", dead_letters)
@@ -105,6 +106,15 @@ async fn set_retries(
     Json(retries): Json<api::Retries>,
 ) -> Answer<api::GroupDetail> {
     admin.set_retries(&group, retries, actor).await.map(Json)
+}
+
+async fn set_fifo(
+    State(admin): State<Admin>,
+    Path(group): Path<Name>,
+    Caller(actor): Caller,
+    Json(fifo): Json<api::Fifo>,
+) -> Answer<api::GroupDetail> {
+    admin.set_fifo(&group, fifo, actor).await.map(Json)
 }
 
 async fn reset(

@@ -15,7 +15,7 @@ use halfmoon_store::tables::GroupMode;
 use super::{Rejection, Reply, Session};
 use crate::access::Need;
 use crate::clients::{Membership, Subscription};
-use crate::rules::JoinGroup;
+use crate::rules::{JoinGroup, Refusal};
 use crate::writer::now;
 
 pub fn validate_client_id(client: &str) -> Result<(), Rejection> {
@@ -47,7 +47,10 @@ fn membership(consumer: bodies::Consumer) -> (Name, Membership) {
     let subscriptions = subscriptions.into_iter().map(|as_sent| {
         (as_sent.topic.clone(), Subscription { filter: parse_filter(&as_sent), as_sent })
     });
-    (group, Membership { style, sharing, start, subscriptions: subscriptions.collect() })
+    (
+        group,
+        Membership { style, sharing, start, leases: false, subscriptions: subscriptions.collect() },
+    )
 }
 
 impl Session {
@@ -59,7 +62,7 @@ impl Session {
         validate_producer_group_count(producers.len())?;
         let mut invalid = None;
         let mut is_valid = |kind: names::Kind, name: &str| {
-            kind.validate(name).map_err(|error| invalid = Some(error)).is_ok()
+            kind.validate(name).map_err(|error| invalid = Some(Refusal::from(error))).is_ok()
         };
         producers.retain(|producer| is_valid(names::Kind::ProducerGroup, &producer.group));
         consumers.retain(|consumer| is_valid(names::Kind::ConsumerGroup, &consumer.group));
@@ -69,6 +72,8 @@ impl Session {
                 .map_err(|why| denied = Some(why))
                 .is_ok()
         });
+        consumers
+            .retain(|it| self.check_protocol(&it.group).map_err(|no| invalid = Some(no)).is_ok());
         let consumes: Vec<_> = consumers.into_iter().map(membership).collect();
 
         // Queued before the members are told, so that the retry topic is there for their questions.
@@ -91,6 +96,14 @@ impl Session {
             denied.map_or(Ok(()), Err)?;
             invalid.map_or(Ok(Frame::success(&())), |invalid| Err(invalid.into()))
         }))
+    }
+
+    /// A group stays with its gRPC consumers until the last of them has left.
+    pub(super) fn check_protocol(&self, group: &Name) -> Result<(), Refusal> {
+        match self.broker.clients.has_consumers(group, |member| member.leases) {
+            true => Err(Refusal::GroupLeases(group.clone())),
+            false => Ok(()),
+        }
     }
 
     /// The command that records `member`'s way of consuming, unless the store has it already.

@@ -11,13 +11,14 @@ use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::headers::{Pull, Pulled};
 use halfmoon_protocol::{Name, QueueOffset, names};
 use halfmoon_store::Error;
+use halfmoon_store::tables::GroupMode;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Rejection, Reply, Session};
 use crate::access::Need;
 use crate::broker::Failure;
 use crate::reads::{Page, PageRequest};
-use crate::rules::{PassOver, Refusal};
+use crate::rules::{JoinGroup, PassOver, Refusal};
 
 const MOST_MESSAGES: i32 = 1024;
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
@@ -36,9 +37,16 @@ impl Session {
                 format!("the topic {} is closed to consumers; give it read permission", pull.topic);
             return Err(Rejection::new(response::NO_PERMISSION, why));
         }
-        if store.group(&pull.group).is_some_and(|group| group.config.paused) {
+        let group = store.group(&pull.group);
+        if group.as_ref().is_some_and(|group| group.config.paused) {
             let why = format!("the group {} is paused; enable its consumption", pull.group);
             return Err(Rejection::new(response::NO_PERMISSION, why));
+        }
+        if group.is_some_and(|group| group.mode == Some(GroupMode::Leases)) {
+            // A consumer that has sent a heartbeat has taken the group over already.
+            self.check_protocol(&pull.group)?;
+            let (group, mode) = (pull.group.clone(), GroupMode::WithoutRetries);
+            drop(self.broker.propose(JoinGroup { group, mode }));
         }
         let filter = self.filter(&pull)?;
         if let (true, Ok(offset)) = (pull.flags.commits, pull.commit_offset.try_into()) {

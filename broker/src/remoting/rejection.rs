@@ -42,6 +42,9 @@ impl From<Refusal> for Rejection {
                 response::NO_PERMISSION
             }
             Denied(_) | User(_) => response::NO_PERMISSION,
+            GroupLeases(_) | TooManyLanes(_) | OwnRetryTopic(_) | LeaseOver => {
+                response::NO_PERMISSION
+            }
             NoSuchTopic(_) => response::TOPIC_NOT_FOUND,
             NoSuchGroup(_) => response::GROUP_NOT_FOUND,
             TooFarAhead | IncompleteHalf(_) => response::MESSAGE_ILLEGAL,

@@ -56,7 +56,7 @@ impl State {
     pub(super) fn replay(&mut self, group: &Group, first: Position) -> Result<(), Stop> {
         let record = self.store.record(first)?.ok_or(Error::Damaged("a dead letter"))?;
         let tag = TagHash::of(self.store.original(record.content)?.message.tag());
-        let replay = self.redeliver(group, first, tag, 0, None);
+        let replay = self.redeliver(group, first, tag, 0, None)?;
         self.remove_dead_letter(group.id, first);
         self.note(first, Happening::Replayed { group: group.id, replay });
         Ok(())
@@ -75,7 +75,7 @@ impl State {
 
     pub(super) fn check_receives_retries(&mut self, group: &Group) -> Result<(), Stop> {
         match group.mode {
-            None | Some(GroupMode::WithRetries) => Ok(()),
+            None | Some(GroupMode::WithRetries | GroupMode::Leases) => Ok(()),
             Some(GroupMode::Broadcast) => {
                 Err(Refusal::ReplayToBroadcast(group.name.clone()).into())
             }

@@ -22,7 +22,11 @@ impl Rule for JoinGroup {
         let group = state.group_or_new(&self.group)?;
         state.queue_of_group_topic(names::retry_topic(&group.name));
         if group.mode != Some(self.mode) {
-            state.store.update_group(Group { mode: Some(self.mode), ..Group::clone(&group) });
+            if group.mode == Some(GroupMode::Leases) {
+                state.end_leasing(&group, self.mode)?;
+            }
+            let group = Group::clone(&*state.group(&self.group)?);
+            state.store.update_group(Group { mode: Some(self.mode), ..group });
         }
         Ok(())
     }

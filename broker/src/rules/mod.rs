@@ -13,6 +13,7 @@ mod counts;
 mod dead_letters;
 mod groups;
 mod jobs;
+mod leases;
 mod locks;
 mod open_halves;
 mod progress;
@@ -30,7 +31,7 @@ use std::collections::BTreeMap;
 
 use halfmoon_protocol::{Name, Position, Timestamp};
 use halfmoon_store::tables::User;
-use halfmoon_store::{Event, Happening, Queue, Store, Writer};
+use halfmoon_store::{Event, GroupId, Happening, Queue, Store, Writer};
 use serde::{Deserialize, Serialize};
 
 pub use self::audit::Audited;
@@ -40,12 +41,17 @@ pub use self::command::{Command, Outcome, Proposal, Rule};
 pub use self::dead_letters::{PassOver, SendDeadLetter};
 pub use self::groups::{ConfigureGroup, DeleteGroup, JoinGroup};
 pub use self::jobs::{AdvanceJob, CancelJob, RehearseJob, StartJob};
+pub use self::leases::{
+    Granted, InvalidReceipt, Invisible, Lease, LeaseAgain, LeaseUpdate, MOST_OPEN, OpenLeases,
+    Receipt, ReleaseLeases, SORTED_AT_ONCE, SortRetries, Standing, Supply, Terms, UpdateLease,
+};
 pub use self::locks::{LockQueues, UnlockQueues};
 pub use self::open_halves::FileYoungHalves;
 pub use self::progress::{CommitOffsets, MoveOffsets, StartOffset};
 pub use self::publish::{Publish, Stored};
 pub use self::refusal::Refusal;
 pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
+pub(crate) use self::retries::{ladder_step, redelivery_limit};
 pub use self::schedule::{Delay, Recall};
 pub use self::tally::{Measure, Spread, Tally};
 pub use self::topics::{DeleteTopic, Destination, PutTopic};
@@ -63,6 +69,7 @@ pub struct State {
     halves: OpenHalves,
     /// No timer is due before this. Scans start here, past the tombstones of those that have fired.
     timers_from: (Timestamp, Position),
+    ledgers: leases::Ledgers,
     counts: CountChanges,
     effects: Vec<Effect>,
     tallies: Vec<Tally>,
@@ -75,6 +82,8 @@ pub enum Effect {
     Arrival(Queue),
     /// The producer group has a check to answer at this time.
     CheckDue { group: Name, at: Timestamp },
+    /// What a group can lease from a queue may have changed.
+    Standing { group: GroupId, queue: Queue, standing: Standing },
     /// There is a new job to run.
     JobStarted,
     /// These users are now as given, or are gone.
@@ -94,11 +103,22 @@ impl State {
     /// Takes up where the store's last durable batch left off.
     pub fn recover(store: Writer, now: Timestamp) -> halfmoon_store::Result<Self> {
         let (policy, halves, timers_from, counts, effects, tallies) = Default::default();
-        let users = BTreeMap::new();
-        let mut state =
-            Self { store, now, policy, users, halves, timers_from, counts, effects, tallies };
+        let (users, ledgers) = Default::default();
+        let mut state = Self {
+            store,
+            now,
+            policy,
+            users,
+            halves,
+            timers_from,
+            ledgers,
+            counts,
+            effects,
+            tallies,
+        };
         state.recover_users()?;
         state.recover_open_halves()?;
+        state.recover_ledgers()?;
         Ok(state)
     }
 
@@ -123,7 +143,7 @@ impl State {
 
     /// When a [`Tick`] may next have something to do.
     pub fn next_tick(&self) -> Timestamp {
-        self.timers_from.0.min(self.halves.next_change())
+        self.timers_from.0.min(self.halves.next_change()).min(self.ledgers.next_deadline())
     }
 
     /// Roughly how much is waiting to be committed.
@@ -134,6 +154,7 @@ impl State {
     /// Makes everything applied so far durable. After an error this state must not be used again.
     pub fn commit(&mut self) -> halfmoon_store::Result<Vec<Effect>> {
         self.write_counts()?;
+        self.write_ledgers();
         let young_from = self.halves.oldest_young().unwrap_or(self.store.next_position());
         self.store.set_young_from(young_from);
         let grown = self.store.commit()?;
@@ -146,7 +167,7 @@ impl State {
     }
 }
 
-/// Lets time pass: timers fire, and young halves age.
+/// Lets time pass: timers fire, leases run out, and young halves age.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tick;
 
@@ -155,7 +176,8 @@ impl Rule for Tick {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         state.age_open_halves();
-        state.fire_timers()
+        state.fire_timers()?;
+        state.lapse_leases()
     }
 }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
 use halfmoon_store::Queue;
-use halfmoon_store::tables::Offsets;
+use halfmoon_store::tables::{GroupMode, Offsets};
 use serde::{Deserialize, Serialize};
 
-use super::{Rule, State, Stop};
+use super::{Refusal, Rule, State, Stop};
 
 /// A queue whose first message is younger than this is read from the start by a new group, so that
 /// it does not matter whether producer or consumer was deployed first.
@@ -25,6 +25,9 @@ impl Rule for CommitOffsets {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let group = state.group_or_new(&self.group)?;
+        if group.mode == Some(GroupMode::Leases) {
+            return Err(Refusal::GroupLeases(self.group).into());
+        }
         for (queue, offset) in self.offsets {
             // Idle consumers repeat their offsets every few seconds, which need not cost a sync.
             let was = state.store.get::<Offsets>(&(group.id, queue))?;
@@ -50,7 +53,7 @@ impl Rule for MoveOffsets {
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let group = state.group_or_new(&self.group)?;
         for (queue, offset) in self.offsets {
-            state.store.put::<Offsets>(&(group.id, queue), &offset);
+            state.place_group(&group, queue, offset)?;
         }
         Ok(())
     }

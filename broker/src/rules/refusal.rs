@@ -54,6 +54,21 @@ pub enum Refusal {
          run a push consumer in the group, then replay"
     )]
     ReplayToNoReader(Name),
+    #[error(
+        "the lease on that message is over, so the group may get it again; ask for more time in future"
+    )]
+    LeaseOver,
+    #[error(
+        "the group {0} consumes over gRPC, and uses one protocol at a time; \
+         stop its gRPC consumers, or use another group"
+    )]
+    GroupLeases(Name),
+    #[error(
+        "a group's retries come with the topic that they were sent to; subscribe to that, not to {0}"
+    )]
+    OwnRetryTopic(Name),
+    #[error("the group {} has consumed its limit of {} topics over gRPC; use another group", .0, limits::QUEUES_PER_TOPIC - 1)]
+    TooManyLanes(Name),
 }
 
 /// Why a rule ended early.

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Message, Name, Position, Timestamp, names};
-use halfmoon_store::tables::{Attempts, DeadLetters, DeadReason, Group, Offsets};
+use halfmoon_store::tables::{Attempts, DeadLetters, DeadReason, Group, GroupConfig};
 use halfmoon_store::{Content, Happening, Queue};
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, Rule, State, Stop, Stored};
+use crate::Policy;
 
 /// The redeliveries that a message gets unless its group or its consumer says otherwise.
 pub const DEFAULT_MAX_REDELIVERIES: u32 = 16;
@@ -48,18 +49,14 @@ impl Rule for ReportFailure {
         let (group, deliveries) = (&failed.group, failed.redeliveries.saturating_add(1));
         let wait = match self.backoff {
             Backoff::Never => Err(DeadReason::GivenUp),
-            _ if deliveries > redelivery_limit(group, self.max_redeliveries) => {
+            _ if deliveries > redelivery_limit(&group.config, self.max_redeliveries) => {
                 Err(DeadReason::RetriesExhausted)
             }
             Backoff::Level(level) => Ok(state.policy.delay(level)),
-            Backoff::Ladder => Ok(state.ladder_step(group, deliveries)),
+            Backoff::Ladder => Ok(ladder_step(&state.policy, &group.config, deliveries)),
         };
         match wait {
-            Ok(wait) => {
-                let due = Some(state.now + wait);
-                let retry = state.redeliver(group, failed.first, failed.tag, deliveries, due);
-                state.note(failed.first, Happening::Retried { group: group.id, retry });
-            }
+            Ok(wait) => state.retry_after(&failed, deliveries, wait)?,
             Err(reason) => state.bury(&failed, deliveries, reason),
         }
         Ok(())
@@ -89,7 +86,7 @@ impl Rule for SendForRetry {
 
     fn apply(self, state: &mut State) -> Result<Stored, Stop> {
         let group = state.group_or_new(&self.group)?;
-        let limit = redelivery_limit(&group, self.max_redeliveries);
+        let limit = redelivery_limit(&group.config, self.max_redeliveries);
         // Older ordered consumers do not count the delivery that they are giving up on.
         let is_spent = self.redeliveries > limit
             || (self.redeliveries == limit && state.holds_a_lock(&group)?);
@@ -98,7 +95,7 @@ impl Rule for SendForRetry {
         }
         let wait = self.level.map(|level| match group.config.retry_ladder.is_empty() {
             true => state.policy.delay(level),
-            false => state.ladder_step(&group, self.redeliveries),
+            false => ladder_step(&state.policy, &group.config, self.redeliveries),
         });
         let queue = state.retry_queue(&group);
         let due = wait.map(|wait| state.now + wait);
@@ -107,8 +104,14 @@ impl Rule for SendForRetry {
 }
 
 /// The group's limit comes first, because clients send their own even when nobody has set it.
-fn redelivery_limit(group: &Group, consumers_limit: Option<u32>) -> u32 {
-    group.config.max_redeliveries.or(consumers_limit).unwrap_or(DEFAULT_MAX_REDELIVERIES)
+pub fn redelivery_limit(group: &GroupConfig, consumers_limit: Option<u32>) -> u32 {
+    group.max_redeliveries.or(consumers_limit).unwrap_or(DEFAULT_MAX_REDELIVERIES)
+}
+
+/// The wait before redelivery `number`, counted from 1.
+pub fn ladder_step(policy: &Policy, group: &GroupConfig, number: u32) -> Duration {
+    let own = group.retry_ladder.iter().take(number.max(1) as usize).next_back();
+    own.copied().unwrap_or_else(|| policy.delay(number.saturating_add(FIRST_RETRY_LEVEL - 1)))
 }
 
 /// A record that a group was given and did not deal with.
@@ -156,19 +159,26 @@ impl State {
 
     /// Whether the redelivery at `position` is waiting for its timer, or for the group to consume it.
     fn is_still_to_come(&mut self, group: &Group, position: Position) -> Result<bool, Stop> {
-        let queue = self.retry_queue(group);
-        if self.store.record(position)?.is_none_or(|record| record.queue != queue) {
+        let retries = self.retry_queue(group).topic;
+        let queue = self.store.record(position)?.map(|record| record.queue);
+        let Some(queue) = queue.filter(|queue| queue.topic == retries) else {
             return Ok(false); // The retry topic has been deleted since.
-        }
+        };
         let Some(offset) = self.placement(position)? else { return Ok(true) };
-        Ok(self.store.get::<Offsets>(&(group.id, queue))?.is_none_or(|next| next <= offset))
+        Ok(!self.has_consumed(group, queue, offset)?)
     }
 
-    /// The wait before redelivery `number`, counted from 1.
-    fn ladder_step(&self, group: &Group, number: u32) -> Duration {
-        let own = group.config.retry_ladder.iter().take(number.max(1) as usize).next_back();
-        own.copied()
-            .unwrap_or_else(|| self.policy.delay(number.saturating_add(FIRST_RETRY_LEVEL - 1)))
+    /// Gives a message that has had this many `deliveries` to its group again, after a `wait`.
+    pub(super) fn retry_after(
+        &mut self,
+        failed: &Unhandled,
+        deliveries: u32,
+        wait: Duration,
+    ) -> Result<(), Stop> {
+        let due = Some(self.now + wait);
+        let retry = self.redeliver(&failed.group, failed.first, failed.tag, deliveries, due)?;
+        self.note(failed.first, Happening::Retried { group: failed.group.id, retry });
+        Ok(())
     }
 
     pub(super) fn retry_queue(&mut self, group: &Group) -> Queue {
@@ -183,11 +193,11 @@ impl State {
         tag: TagHash,
         redeliveries: u32,
         due: Option<Timestamp>,
-    ) -> Position {
-        let queue = self.retry_queue(group);
+    ) -> Result<Position, Stop> {
+        let queue = self.queue_for_redelivery(group, first)?;
         let position = self.append(queue, redeliveries, Content::Redelivery(first));
         self.publish_when_due(position, queue, tag, due);
         self.store.put::<Attempts>(&(first, group.id), &position);
-        position
+        Ok(position)
     }
 }

@@ -81,3 +81,13 @@ fn deleting_a_group_that_is_still_owed_needs_force() {
     assert_eq!(shell.json("group list"), json!([]));
     assert!(!shell.ok("topic list --all").contains("%RETRY%"));
 }
+
+#[test]
+fn a_group_is_made_fifo_and_keeps_its_other_settings() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("");
+    shell.ok("group create ledger --fifo --max-retries 3");
+    assert_says(&shell.ok("group set ledger --retry-delays 1s"), &["ledger (FIFO)"]);
+    let group = shell.json("group set ledger --no-fifo");
+    assert_eq!((&group["fifo"], &group["retries"]["max_retries"]), (&json!(false), &json!(3)));
+}

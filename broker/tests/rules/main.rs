@@ -5,6 +5,8 @@ mod consumers;
 mod dead_letters;
 mod grouping;
 mod jobs;
+mod leases;
+mod lessee;
 mod operator;
 mod repairs;
 mod retries;

@@ -64,6 +64,11 @@ impl Admin {
         self.call(Method::PUT, &path, json(&api::DeadLetterReader { reader })).await
     }
 
+    /// Has a group's gRPC consumers get each queue's messages in order, or no longer.
+    pub async fn set_fifo(&self, group: &str, fifo: bool) -> Result<api::GroupDetail> {
+        self.call(Method::PUT, &path("groups", group, "/fifo"), json(&api::Fifo { fifo })).await
+    }
+
     /// Starts a job, which runs on the broker whatever becomes of the caller.
     pub async fn start_job(&self, job: &api::NewJob) -> Result<api::Job> {
         self.call(Method::POST, "jobs", json(job)).await

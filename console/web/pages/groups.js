@@ -120,6 +120,19 @@ function offerRetries({ name, retries }) {
 }
 
 /** @param {Api.GroupDetail} group */
+function offerOrder({ name, fifo }) {
+  const effect = fifo
+    ? "Its gRPC consumers will work on a queue side by side, and a message that fails will hold nothing up."
+    : "A queue will give its gRPC consumers nothing more until they have dealt with its last batch.";
+  ask({
+    title: fifo ? `Stop keeping the order for ${name}` : `Keep the order for ${name}`,
+    content: [h("p", "muted", effect, " Restart its push consumers afterwards.")],
+    verb: "Save",
+    act: (actor) => send("PUT", ["groups", name, "fifo"], { body: { fifo: !fifo }, ...actor }).then(reload),
+  });
+}
+
+/** @param {Api.GroupDetail} group */
 function detail(group) {
   const { name, members, progress, retries } = group;
   const waits = progress.flatMap((queue) => queue.waiting_since ?? []);
@@ -146,8 +159,9 @@ function detail(group) {
   return [
     heading(
       name,
-      "Consumer group",
+      ["Consumer group", group.leases && "gRPC", group.fifo && "FIFO"].filter(Boolean).join(" · "),
       button("Retries…", () => offerRetries(group)),
+      button("Order…", () => offerOrder(group)),
       button("Reset offsets…", () => offerReset(group)),
       button("Delete…", () => offerDeletion("group", name), "danger"),
     ),

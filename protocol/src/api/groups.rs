@@ -34,6 +34,10 @@ pub struct GroupDetail {
     pub retries: Retries,
     /// The group whose consumption of this one's `%DLQ%` topic closes its dead letters.
     pub dead_letter_reader: Option<Name>,
+    /// Whether it was last consumed by lease, as gRPC consumers do.
+    pub leases: bool,
+    /// Whether its leases keep the order of each queue.
+    pub fifo: bool,
     /// Who is connected.
     pub members: Vec<Member>,
     /// Its place in each queue.
@@ -83,7 +87,7 @@ pub struct Progress {
     pub offset: QueueOffset,
     /// The offset that the queue's next message will get.
     pub end: QueueOffset,
-    /// The messages in between.
+    /// The messages in between, apart from those that it has acknowledged one by one.
     pub lag: u64,
     /// When the oldest of those arrived.
     pub waiting_since: Option<Timestamp>,
@@ -113,6 +117,14 @@ pub struct Move {
     pub from: QueueOffset,
     /// Its offset after.
     pub to: QueueOffset,
+}
+
+/// Whether a group's gRPC consumers get each queue's messages in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fifo {
+    /// If so, a queue hands out nothing more until its last batch has been dealt with.
+    pub fifo: bool,
 }
 
 /// Who deals with a group's dead letters by consuming its `%DLQ%` topic.

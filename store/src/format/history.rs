@@ -60,6 +60,10 @@ pub enum Happening {
     Accepted,
     /// The next event is this job's doing.
     Ordered { job: JobId },
+    /// A FIFO group failed on this delivery of the message, and will get it again from the same place.
+    RetriedInPlace { group: GroupId, delivery: u32 },
+    /// A group changed its protocol while it was owed the message, and will get the record at `retry`.
+    Moved { group: GroupId, retry: Position },
 }
 
 impl Happening {
@@ -67,6 +71,8 @@ impl Happening {
     pub fn group(&self) -> Option<GroupId> {
         match *self {
             Self::Retried { group, .. }
+            | Self::RetriedInPlace { group, .. }
+            | Self::Moved { group, .. }
             | Self::Died { group, .. }
             | Self::Replayed { group, .. }
             | Self::Closed { group, .. } => Some(group),

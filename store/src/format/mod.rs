@@ -20,6 +20,7 @@ pub mod history;
 pub mod index;
 pub mod journal;
 pub mod keys;
+mod leases;
 pub mod log;
 mod operations;
 pub mod queues;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::Address;
 use super::keys::{Bounded, GroupId, JobId, Key, Queue, TopicId};
+pub use super::leases::*;
 pub use super::operations::*;
 use super::take_value;
 use crate::Result;
@@ -80,12 +81,15 @@ tables! {
     19 JobResults: (JobId, Position) => Vec<(Position, JobOutcome)>;
     20 Audit: u64 => AuditEntry;
 
+    /// What a group that leases has open above its offset.
+    30 Leases: (GroupId, Queue) => Ledger;
+
     40 Users: Name => User;
 }
 
 /// The tables whose keys start with a group's id, and whose rows go when the group does.
-pub(crate) const KEYED_BY_GROUP: [u8; 4] =
-    [Offsets::PREFIX, DeadLetters::PREFIX, DeadLetterCounts::PREFIX, Locks::PREFIX];
+pub(crate) const KEYED_BY_GROUP: [u8; 5] =
+    [Offsets::PREFIX, DeadLetters::PREFIX, DeadLetterCounts::PREFIX, Locks::PREFIX, Leases::PREFIX];
 
 /// Every key of a table.
 pub fn all<K: Bounded>() -> RangeInclusive<K> {
@@ -189,6 +193,9 @@ pub struct Group {
     /// How its members last said that they consume, if any has.
     pub mode: Option<GroupMode>,
     pub config: GroupConfig,
+    /// The topics that it has leased from. The retries of the first go to queue 1 of its retry topic,
+    /// and so on.
+    pub lanes: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -199,6 +206,8 @@ pub enum GroupMode {
     WithoutRetries,
     /// Each member reads everything, and drops what it fails on.
     Broadcast,
+    /// The members lease messages one by one, from any queue.
+    Leases,
 }
 
 /// What an operator has set for a group.
@@ -210,6 +219,8 @@ pub struct GroupConfig {
     pub retry_ladder: Vec<Duration>,
     /// Refuses the group's pulls.
     pub paused: bool,
+    /// Whether its leases keep the order of each queue.
+    pub fifo: bool,
     /// The group whose progress in this one's dead-letter topic closes its dead letters.
     pub dead_letter_reader: Option<Name>,
 }

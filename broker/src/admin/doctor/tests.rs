@@ -16,7 +16,8 @@ fn member(client: &str, subscriptions: &[(&str, &str)]) -> Profile {
     });
     let (style, start) = (bodies::ConsumeStyle::Push, bodies::StartFrom::default());
     let subscriptions = subscriptions.collect();
-    let membership = Membership { style, start, sharing: Sharing::Clustering, subscriptions };
+    let membership =
+        Membership { style, start, sharing: Sharing::Clustering, leases: false, subscriptions };
     let consumes = [("g".into(), membership)].into();
     Profile { client: Some(client.into()), heartbeat_at: NOW, consumes, ..Default::default() }
 }

@@ -40,6 +40,7 @@ enum Verb {
     /// Create a group ahead of its first consumer
     #[command(after_help = examples(&[
         ("halfmoon group create shipping --max-retries 5", "a group that gives up early"),
+        ("halfmoon group create ledger --fifo", "one whose gRPC consumers keep the order"),
     ]))]
     Create {
         /// The group's name
@@ -47,15 +48,19 @@ enum Verb {
         group: Name,
         #[command(flatten)]
         retries: Retries,
+        /// Give its gRPC consumers each queue's messages in order
+        #[arg(long)]
+        fifo: bool,
     },
-    /// Change how a group's failed messages are retried, and who closes its dead letters
+    /// Change a group's retries, its order, and who closes its dead letters
     #[command(after_help = examples(&[
         ("halfmoon group set shipping --max-retries 5 --retry-delays \"1s 10s 1m\"", "retry sooner"),
         ("halfmoon group set shipping --default-retries", "undo that"),
         ("halfmoon group set shipping --dlq-reader refunds", "refunds consumes %DLQ%shipping"),
     ]))]
     #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)
-        .args(["max_retries", "retry_delays", "default_retries", "dlq_reader", "no_dlq_reader"])))]
+        .args(["max_retries", "retry_delays", "default_retries", "dlq_reader", "no_dlq_reader"])
+        .args(["fifo", "no_fifo"])))]
     Set {
         /// The group's name
         #[arg(value_parser = group_name)]
@@ -71,6 +76,12 @@ enum Verb {
         /// Leave dead letters open, whoever reads them
         #[arg(long, conflicts_with = "dlq_reader")]
         no_dlq_reader: bool,
+        /// Give its gRPC consumers each queue's messages in order
+        #[arg(long)]
+        fifo: bool,
+        /// Let its gRPC consumers work on a queue side by side
+        #[arg(long, conflicts_with = "fifo")]
+        no_fifo: bool,
     },
     /// Move a group to a time, to consume messages again or to skip them
     #[command(after_help = examples(&[
@@ -145,12 +156,24 @@ impl Group {
                 api.print(&groups, |groups| list(groups))
             }
             Verb::Show { group } => api.print(&admin.group(&group).await?, show),
-            Verb::Create { group, retries } => {
+            Verb::Create { group, retries, fifo } => {
                 let retries = retries.over(api::Retries::default());
-                let created = admin.create_group(&api::NewGroup { name: group, retries }).await?;
+                let mut created =
+                    admin.create_group(&api::NewGroup { name: group, retries }).await?;
+                if fifo && !created.fifo {
+                    created = admin.set_fifo(&created.group.name, true).await?;
+                }
                 api.print(&created, |it| say(format!("Group {} is ready.", it.group.name.strong())))
             }
-            Verb::Set { group, retries, default_retries, dlq_reader: reader, no_dlq_reader } => {
+            Verb::Set {
+                group,
+                retries,
+                default_retries,
+                dlq_reader: reader,
+                no_dlq_reader,
+                fifo,
+                no_fifo,
+            } => {
                 let mut detail = admin.group(&group).await?;
                 let base =
                     if default_retries { Default::default() } else { detail.retries.clone() };
@@ -160,6 +183,9 @@ impl Group {
                 }
                 if reader.is_some() || no_dlq_reader {
                     detail = admin.set_dead_letter_reader(&group, reader).await?;
+                }
+                if fifo || no_fifo {
+                    detail = admin.set_fifo(&group, fifo).await?;
                 }
                 api.print(&detail, summary)
             }
@@ -202,8 +228,14 @@ fn summary(detail: &api::GroupDetail) -> Result<()> {
     let delays = retries.retry_delays_ms.as_ref().map(|delays| {
         times::ladder(&delays.iter().copied().map(Duration::from_millis).collect::<Vec<_>>())
     });
+    let kind = match (detail.leases, detail.fifo) {
+        (true, true) => " (gRPC, FIFO)",
+        (true, false) => " (gRPC)",
+        (false, true) => " (FIFO)",
+        (false, false) => "",
+    };
     say_facts(&[
-        ("Group", &group.name),
+        ("Group", &format!("{}{kind}", group.name)),
         ("Online", &count(group.online as u64, "member")),
         ("Lag", &count(group.lag, "message")),
         ("Dead letters", &format!("{}{}", group.dead_letters, closing.unwrap_or_default())),

@@ -14,7 +14,10 @@ use crate::rules::Refusal;
 
 fn describe(Group { name, config, .. }: &Group) -> GroupSettings {
     let delays: Vec<_> = config.retry_ladder.iter().map(|delay| delay.as_millis() as u64).collect();
-    GroupSettings::new(name.clone(), !config.paused, config.max_redeliveries, &delays)
+    let mut settings =
+        GroupSettings::new(name.clone(), !config.paused, config.max_redeliveries, &delays);
+    settings.consume_message_orderly = config.fifo;
+    settings
 }
 
 impl Session {
@@ -37,7 +40,11 @@ impl Session {
         let retries = api::Retries { max_retries, retry_delays_ms };
         let (group, paused) = (settings.group_name, !settings.consume_enable);
         let known = self.broker.store.group(&group).map(|group| group.config.clone());
-        let rest = GroupConfig { paused, ..known.unwrap_or_default() };
+        let rest = GroupConfig {
+            paused,
+            fifo: settings.consume_message_orderly,
+            ..known.unwrap_or_default()
+        };
         self.admin().configure(group, retries, rest, self.actor()).await?;
         Ok(Frame::success(&()))
     }

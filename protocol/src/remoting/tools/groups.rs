@@ -20,6 +20,7 @@ const EXPONENTIAL_STEPS: u32 = 32;
 pub struct GroupSettings {
     pub group_name: Name,
     pub consume_enable: bool,
+    pub consume_message_orderly: bool,
     retry_max_times: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     group_retry_policy: Option<RetryPolicy>,
@@ -80,7 +81,14 @@ impl GroupSettings {
             RetryPolicy { customized_retry_policy: Some(Customized { next }), ..Default::default() }
         });
         let retry_max_times = max_retries.unwrap_or(UNSET_MAX_RETRIES);
-        Self { group_name, consume_enable, retry_max_times, group_retry_policy }
+        let consume_message_orderly = false;
+        Self {
+            group_name,
+            consume_enable,
+            consume_message_orderly,
+            retry_max_times,
+            group_retry_policy,
+        }
     }
 
     /// The limit on redeliveries, if someone has chosen one.
