@@ -10,6 +10,7 @@ use crate::access::{Access, Need};
 use crate::arrivals::Arrivals;
 use crate::checker::DueChecks;
 use crate::clients::Clients;
+use crate::ports::Ports;
 use crate::progress::TrailingOffsets;
 use crate::rules::{Audited, Command, Effect, MoveOffsets, Proposal, Refusal, Rule};
 use crate::traffic::Traffic;
@@ -25,6 +26,7 @@ const COMMAND_BYTES: usize = 256;
 pub struct Broker {
     pub settings: Settings,
     pub addresses: Addresses,
+    pub ports: Ports,
     pub store: Store,
     pub access: Access,
     pub clients: Clients,
@@ -57,6 +59,7 @@ impl Broker {
     pub fn new(
         settings: Settings,
         addresses: Addresses,
+        ports: Ports,
         store: Store,
         writer: writer::Queue,
     ) -> Self {
@@ -70,6 +73,7 @@ impl Broker {
             warnings: Warnings::default(),
             settings,
             addresses,
+            ports,
             store,
             clients,
             arrivals,

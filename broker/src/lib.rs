@@ -15,6 +15,7 @@ mod http;
 #[allow(dead_code, reason = "no front end leases yet")]
 mod leases;
 mod offers;
+mod ports;
 mod progress;
 mod reads;
 mod registration;
@@ -29,4 +30,4 @@ mod warnings;
 mod writer;
 
 pub use server::{Addresses, RunError, Server, StartError};
-pub use settings::{Policy, Settings};
+pub use settings::{Policy, Settings, TlsMode, TlsSettings};

@@ -15,6 +15,7 @@ use tracing::warn;
 
 use crate::admin::Admin;
 use crate::broker::{Broker, Failure};
+use crate::ports::{CertificateError, Ports};
 use crate::rules::{Command, PutTopic, SetPolicy, State};
 use crate::writer::{Writer, now};
 use crate::{Settings, checker, progress, registration, remoting, warnings};
@@ -55,6 +56,8 @@ pub enum StartError {
     Listen { address: SocketAddr, flag: &'static str, cause: io::Error },
     #[error(transparent)]
     Open(#[from] OpenError),
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
 }
 
 /// The store failed while the broker ran.
@@ -73,6 +76,7 @@ impl Server {
         let state = tokio::task::spawn_blocking(move || open(&opening)).await;
         let state = state.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
 
+        let ports = Ports::new(&settings)?;
         let ip = settings.listen;
         let (broker, broker_address) = listen(ip, settings.broker_port, "--broker-port").await?;
         let (http, http_address) = listen(ip, settings.http_port, "--http-port").await?;
@@ -92,7 +96,7 @@ impl Server {
         let store = state.store().clone();
         let users = state.users().clone();
         let (writer, queue) = Writer::new(state);
-        let broker = Arc::new(Broker::new(settings, addresses, store, queue));
+        let broker = Arc::new(Broker::new(settings, addresses, ports, store, queue));
         users.into_iter().for_each(|(name, user)| broker.access.update(name, Some(user)));
         Ok(Self { broker, writer, remoting, http })
     }
@@ -138,6 +142,7 @@ impl Server {
             ended = crate::admin::Admin::new(broker.clone()).keep_history() => ended,
             ended = update_index(&broker) => ended,
             ended = tend_journal(&broker) => ended,
+            never = broker.ports.certificates.clone().keep_fresh() => match never {},
             ended = log_warnings(&broker) => ended,
         };
         stop.cancel();

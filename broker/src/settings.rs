@@ -20,6 +20,9 @@ pub struct Settings {
     pub broker_port: u16,
     pub grpc_port: u16,
     pub http_port: u16,
+    pub tls: TlsSettings,
+    /// How many clients may be connected, on all ports but HTTP's.
+    pub max_connections: usize,
     /// The host that routes name. By default it is the address that the client reached.
     pub advertised_host: Option<String>,
     /// The port that routes name. By default it is `broker_port`.
@@ -31,6 +34,25 @@ pub struct Settings {
     /// Apache name servers to register with, as `HOST:PORT`.
     pub name_servers: Vec<String>,
     pub policy: Policy,
+}
+
+/// How connections are encrypted, on every port. Each path names a PEM file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TlsSettings {
+    pub mode: TlsMode,
+    /// The broker's certificate chain, and its key. Without them the broker makes its own.
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    /// If given, only a client with a certificate from one of these authorities can connect.
+    pub client_ca: Option<PathBuf>,
+}
+
+/// Whether clients may speak plain text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TlsMode {
+    #[default]
+    Optional,
+    Required,
 }
 
 /// The settings that rules use. They reach the rules in a command, like everything else.
@@ -56,6 +78,8 @@ impl Default for Settings {
             broker_port: 10911,
             grpc_port: 8081,
             http_port: 9877,
+            tls: TlsSettings::default(),
+            max_connections: 10_000,
             advertised_host: None,
             advertised_port: None,
             broker_name: "broker-a".into(),

@@ -22,6 +22,8 @@ struct Counts {
     unheard_refusals: BTreeMap<i16, (usize, String)>,
     /// How many requests failed to prove their user, and the first of them.
     denials: Option<(usize, SocketAddr, Denied)>,
+    /// By kind, how many connections were closed, and why the first was.
+    closed: BTreeMap<&'static str, (usize, String)>,
 }
 
 impl Warnings {
@@ -38,10 +40,19 @@ impl Warnings {
         self.0.lock().denials.get_or_insert_with(|| (0, client, why.clone())).0 += 1;
     }
 
+    /// Counts a connection that the broker closed. `kind` completes "closed connections".
+    pub fn count_closed(&self, kind: &'static str, why: impl ToString) {
+        self.0.lock().closed.entry(kind).or_insert_with(|| (0, why.to_string())).0 += 1;
+    }
+
     pub fn log(&self) {
-        let Counts { troubles, unheard_refusals, denials } = std::mem::take(&mut *self.0.lock());
+        let Counts { troubles, unheard_refusals, denials, closed } =
+            std::mem::take(&mut *self.0.lock());
         if let Some((count, first, why)) = denials {
             warn!(count, %first, "refused requests that proved no user: {why}");
+        }
+        for (kind, (count, why)) in closed {
+            warn!(count, "closed connections {kind}: {why}");
         }
         for (code, (count, why)) in unheard_refusals {
             warn!(code, count, "refused one-way requests, whose clients cannot be told: {why}");

@@ -15,6 +15,7 @@
 //! # }
 //! ```
 
+mod connector;
 mod health;
 mod operations;
 
@@ -29,16 +30,19 @@ use hyper::header::CONTENT_TYPE;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::connector::Connector;
 pub use self::operations::Export;
+use crate::net::{Dialer, tls_objection};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// Less than the broker keeps an idle connection, so that no request meets one that is closing.
+const POOL_PATIENCE: Duration = Duration::from_secs(20);
 const ANSWER_BYTES: usize = 256 << 20;
 
 /// Why an administrative request failed.
@@ -55,6 +59,14 @@ pub enum AdminError {
         address: String,
         /// What the system said.
         cause: String,
+    },
+    /// One end did not accept the other's TLS handshake or certificate.
+    #[error("no secure connection to {address}: {reason}")]
+    Tls {
+        /// The server's address.
+        address: String,
+        /// The cause and its remedy.
+        reason: String,
     },
     /// The request went out and no proper answer came back, so it may have taken effect.
     #[error(
@@ -78,7 +90,7 @@ type Result<T> = std::result::Result<T, AdminError>;
 #[derive(Clone, Debug)]
 pub struct Admin {
     address: Authority,
-    http: Client<HttpConnector, Full<Bytes>>,
+    http: Client<Connector, Full<Bytes>>,
     who: String,
     why: String,
 }
@@ -86,13 +98,25 @@ pub struct Admin {
 impl Admin {
     /// Prepares to talk to `HOST:PORT` or `http://HOST:PORT`. It connects at the first request.
     pub fn new(address: &str) -> Result<Self> {
-        let bare = address.trim().trim_start_matches("http://").trim_end_matches('/');
+        Self::dialling(address, "http://", Dialer::new(CONNECT_TIMEOUT))
+    }
+
+    /// As [`new`](Self::new), over TLS, to `HOST:PORT` or `https://HOST:PORT`.
+    #[cfg(feature = "tls")]
+    pub fn with_tls(address: &str, tls: crate::Tls) -> Result<Self> {
+        Self::dialling(
+            address,
+            "https://",
+            Dialer { tls: Some(tls), ..Dialer::new(CONNECT_TIMEOUT) },
+        )
+    }
+
+    fn dialling(address: &str, scheme: &str, dialer: Dialer) -> Result<Self> {
+        let bare = address.trim().trim_start_matches(scheme).trim_end_matches('/');
         let authority = bare.parse().ok().filter(|it: &Authority| it.port_u16().is_some());
         let address = authority.ok_or_else(|| AdminError::InvalidAddress(address.into()))?;
-        let mut connector = HttpConnector::new();
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        connector.set_nodelay(true);
-        let http = Client::builder(TokioExecutor::new()).build(connector);
+        let mut pool = Client::builder(TokioExecutor::new());
+        let http = pool.pool_idle_timeout(POOL_PATIENCE).build(Connector(dialer));
         Ok(Self { address, http, who: String::new(), why: String::new() })
     }
 
@@ -183,6 +207,9 @@ impl Admin {
             .body(Full::new(body.unwrap_or_default()))
             .map_err(|error| self.no_answer(error.to_string()))?;
         let response = self.http.request(request).await.map_err(|error| {
+            if let Some(reason) = tls_objection(&error) {
+                return AdminError::Tls { address: self.address.to_string(), reason };
+            }
             let cause = root_cause(&error);
             match error.is_connect() {
                 true => AdminError::Unreachable { address: self.address.to_string(), cause },

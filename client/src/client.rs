@@ -9,7 +9,7 @@ use halfmoon_protocol::{Name, names};
 
 use crate::ConnectError;
 use crate::id::random;
-use crate::net::Cluster;
+use crate::net::{Cluster, Dialer};
 
 /// Connects with the default [`ConnectOptions`].
 ///
@@ -41,7 +41,7 @@ pub async fn connect(name_servers: impl AsRef<str>) -> Result<Client, ConnectErr
 #[must_use]
 pub struct ConnectOptions {
     name: String,
-    pub(crate) request_timeout: Duration,
+    pub(crate) dialer: Dialer,
     pub(crate) retry_for: Duration,
     pub(crate) max_decompressed_bytes: usize,
 }
@@ -50,7 +50,7 @@ impl Default for ConnectOptions {
     fn default() -> Self {
         Self {
             name: "rust".into(),
-            request_timeout: Duration::from_secs(5),
+            dialer: Dialer::new(Duration::from_secs(5)),
             retry_for: Duration::from_secs(30),
             max_decompressed_bytes: 16 << 20,
         }
@@ -69,8 +69,16 @@ impl ConnectOptions {
     }
 
     /// How long one attempt waits for a connection or an answer. The default is 5 s.
-    pub fn request_timeout(self, request_timeout: Duration) -> Self {
-        Self { request_timeout, ..self }
+    pub fn request_timeout(mut self, request_timeout: Duration) -> Self {
+        self.dialer.patience = request_timeout;
+        self
+    }
+
+    /// Speaks TLS to every server. The default, `None`, is plain text.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: impl Into<Option<crate::Tls>>) -> Self {
+        self.dialer.tls = tls.into();
+        self
     }
 
     /// How long after its first failure an operation is still retried. The default is 30 s, and

@@ -23,6 +23,14 @@ pub enum RequestError {
         /// What the operating system said.
         cause: Arc<io::Error>,
     },
+    /// One end did not accept the other's TLS handshake or certificate.
+    #[error("no secure connection to {address}: {reason}")]
+    Tls {
+        /// The server's address.
+        address: Name,
+        /// The cause and its remedy.
+        reason: String,
+    },
     /// The connection ended before the answer came. The request may have taken effect.
     #[error("the connection to {address} ended before it answered; check that server's log")]
     Disconnected {

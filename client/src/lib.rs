@@ -24,6 +24,7 @@
 //! | send if and only if a local transaction commits | [`Client::transactional_producer`], [`TransactionListener`] |
 //! | consume | [`Client::consumer`], [`ConsumerBuilder`] |
 //! | change time-outs and limits | [`ConnectOptions`] |
+//! | encrypt | `Tls`, with the feature `tls` |
 //!
 //! The client runs on Tokio. It reconnects, refreshes routes and retries by itself, and reports
 //! trouble that it is handling through [`tracing`]. Delivery is at least once.
@@ -49,6 +50,8 @@ mod message;
 mod net;
 mod received;
 mod send;
+#[cfg(feature = "tls")]
+mod tls;
 mod topics;
 mod transaction;
 mod unwind;
@@ -63,5 +66,10 @@ pub use message::Message;
 pub use net::Direct;
 pub use received::{Received, decompress};
 pub use send::Receipt;
+#[cfg(feature = "tls")]
+#[doc(hidden)]
+pub use tls::shared as tls_shared;
+#[cfg(feature = "tls")]
+pub use tls::{Tls, TlsError};
 pub use topics::QueueProgress;
 pub use transaction::{Outcome, Transaction, TransactionListener, TransactionalProducer};

@@ -54,7 +54,7 @@ impl Client {
         let expected = route.brokers.len() * usize::from(queues);
         let mut backoff = Backoff::default();
         while cluster.look_up(&topic).await?.is_none_or(|route| route.writable.len() != expected)
-            && backoff.pause_within(cluster.options.request_timeout).await
+            && backoff.pause_within(cluster.options.dialer.patience).await
         {}
         Ok(())
     }

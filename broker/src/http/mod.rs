@@ -9,21 +9,28 @@ mod openapi;
 mod problem;
 mod same_origin;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::DefaultBodyLimit;
+use axum::Router;
+use axum::extract::{ConnectInfo, DefaultBodyLimit};
 use axum::middleware;
-use futures_util::FutureExt;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::time::sleep;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::Admin;
 use crate::broker::Broker;
+use crate::ports::{self, Protocol, Stream};
 
 const REQUEST_BYTES: usize = 256 << 10;
+const HEAD_BYTES: usize = 64 << 10;
+/// How long a connection may take to send its next request's head.
+const HEAD_PATIENCE: Duration = Duration::from_secs(30);
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// Answers requests until `stop`, and gives those under way a moment to finish.
@@ -35,11 +42,24 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: Cancellatio
         .layer(DefaultBodyLimit::max(REQUEST_BYTES))
         .layer(middleware::map_response(problem::from_rejection))
         .layer(middleware::from_fn_with_state(hosts, same_origin::guard))
-        .with_state(Admin::new(broker))
-        .into_make_service_with_connect_info::<SocketAddr>();
-    let serving = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
-    tokio::select! {
-        _never_fails = serving => {}
-        () = stop.cancelled().then(|()| sleep(STOP_GRACE)) => {}
+        .with_state(Admin::new(broker.clone()));
+    ports::serve(listener, Protocol::Http, broker, stop, move |stream| serve_one(stream, app))
+        .await;
+}
+
+async fn serve_one(stream: Stream, app: Router) {
+    let (link, app) = (stream.link().clone(), TowerToHyperService::new(app));
+    let service = service_fn(|mut request: hyper::Request<_>| {
+        link.trust();
+        request.extensions_mut().insert(ConnectInfo(link.peer));
+        request.extensions_mut().insert(link.clone());
+        app.call(request)
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE).max_buf_size(HEAD_BYTES);
+    let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if link.closing.run_until_cancelled(&mut serving).await.is_none() && link.is_trusted() {
+        serving.as_mut().graceful_shutdown();
+        _ = timeout(STOP_GRACE, serving).await;
     }
 }

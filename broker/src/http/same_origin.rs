@@ -9,6 +9,7 @@
 //! Any page may link to the console, which does nothing until its user acts.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::HeaderValue;
@@ -21,6 +22,7 @@ use halfmoon_protocol::api::ProblemCode;
 
 use super::problem;
 use crate::Settings;
+use crate::ports::Link;
 
 /// Forbid caching, framing, embedding and guessing at the type of any answer, unless it has its own.
 const ANSWER_HEADERS: [(HeaderName, &str); 5] = [
@@ -59,7 +61,9 @@ impl Hosts {
                  the name that it was given with --advertise",
             );
         }
-        let is_ours = |origin: &str| origin.eq_ignore_ascii_case(&format!("http://{host}"));
+        let is_tls = request.extensions().get::<Arc<Link>>().is_some_and(|link| link.is_tls);
+        let scheme = if is_tls { "https" } else { "http" };
+        let is_ours = |origin: &str| origin.eq_ignore_ascii_case(&format!("{scheme}://{host}"));
         let same_origin = text("origin").is_none_or(is_ours)
             && matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"));
         let is_link = request.uri().path() == "/" && text("sec-fetch-dest") == Some("document");

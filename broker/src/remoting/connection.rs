@@ -4,8 +4,11 @@
 //! writer together, and all the responses that are ready leave in one write. A command is queued as
 //! soon as it is read, so it takes effect even if the connection has closed by then.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -15,18 +18,18 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::{Encoding, Frame, FrameError, Kind};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, interval_at, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::dispatch::Respond;
 use super::{Rejection, Reply, Session};
 use crate::broker::Broker;
 use crate::checker;
 use crate::clients::{Notice, Notices, Peer, Profile};
+use crate::ports::Stream;
 use crate::rules::Command;
 use crate::writer::Outcomes;
 
@@ -44,12 +47,11 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 /// How long a closing connection has to take its last responses.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-pub async fn serve(socket: TcpStream, broker: Arc<Broker>, stop: CancellationToken) {
-    let (Ok(remote), Ok(local)) = (socket.peer_addr(), socket.local_addr()) else { return };
-    _ = socket.set_nodelay(true);
-    let (peer, mut notices) = Peer::new(remote);
+pub async fn serve(socket: Stream, broker: Arc<Broker>) {
+    let link = socket.link().clone();
+    let (peer, mut notices) = Peer::new(link.peer);
     let mut connection = Connection {
-        session: Arc::new(Session::new(broker.clone(), peer.clone(), local)),
+        session: Arc::new(Session::new(broker.clone(), peer.clone(), link.clone())),
         socket,
         input: BytesMut::new(),
         output: Output::default(),
@@ -60,8 +62,8 @@ pub async fn serve(socket: TcpStream, broker: Arc<Broker>, stop: CancellationTok
         asked: HashMap::default(),
         last_opaque: 0,
     };
-    if let Err(error) = connection.run(&mut notices, &stop).await {
-        warn!(client = %remote, "closing the connection: {error}");
+    if let Err(error) = connection.run(&mut notices, &link.closing).await {
+        broker.warnings.count_closed("that sent no frame", format_args!("{}: {error}", link.peer));
     }
     broker.clients.update(&peer, |profile| *profile = Profile::default());
     checker::withdraw(&broker, notices.close());
@@ -70,7 +72,7 @@ pub async fn serve(socket: TcpStream, broker: Arc<Broker>, stop: CancellationTok
 
 struct Connection {
     session: Arc<Session>,
-    socket: TcpStream,
+    socket: Stream,
     input: BytesMut,
     output: Output,
     /// The responses that wait for a sync.
@@ -93,12 +95,11 @@ impl Connection {
         let mut read_bytes = *READ_BYTES.start();
         let mut idle_check = interval_at(Instant::now() + IDLE_LIMIT / 4, IDLE_LIMIT / 4);
         let mut quiet_checks = 0;
-        let mut stopped = std::pin::pin!(stop.cancelled());
+        let mut stopped = pin!(stop.cancelled());
         loop {
             self.input.reserve(read_bytes / 2);
             let has_room = self.output.bytes.len() < OUTPUT_BYTES;
             let may_read = has_room && self.submitted_bytes < SUBMITTED_BYTES;
-            let (mut reader, mut writer) = self.socket.split();
             // In this order, everything that is ready is gathered before anything is written.
             tokio::select! {
                 biased;
@@ -108,16 +109,22 @@ impl Connection {
                     self.answer(to, response);
                 }
                 Some(notice) = notices.next(), if has_room => self.send_notice(notice),
-                written = writer.write(self.output.unsent()), if !self.output.unsent().is_empty() => {
-                    self.output.advance(written);
-                }
                 () = &mut stopped => {
                     // Verdicts that have reached the machine should not have to be checked back.
                     self.input.reserve(*READ_BYTES.end());
-                    _ = self.socket.try_read_buf(&mut self.input);
+                    tokio::task::unconstrained(self.socket.read_buf(&mut self.input)).now_or_never();
                     return self.handle_input();
                 }
-                read = reader.read_buf(&mut self.input), if may_read => {
+                moved = poll_fn(|context| {
+                    if self.output.poll_send(&mut self.socket, context).is_ready() {
+                        return Poll::Ready(None);
+                    }
+                    match may_read {
+                        true => pin!(self.socket.read_buf(&mut self.input)).poll(context).map(Some),
+                        false => Poll::Pending,
+                    }
+                }) => {
+                    let Some(read) = moved else { continue };
                     let Ok(read @ 1..) = read else { return Ok(()) };
                     read_bytes = (4 * read).max(read_bytes / 2).clamp(*READ_BYTES.start(), *READ_BYTES.end());
                     quiet_checks = 0;
@@ -227,7 +234,8 @@ impl Connection {
         while let Some(written) = self.submissions.next().await {
             self.answer_written(written);
         }
-        self.socket.write_all(self.output.unsent()).await
+        self.socket.write_all(self.output.unsent()).await?;
+        self.socket.shutdown().await
     }
 }
 
@@ -287,13 +295,19 @@ impl Output {
         &self.bytes[self.sent..]
     }
 
-    /// A failed write only discards the output. What the client sent before it left, verdicts
-    /// included, is still to be read.
-    fn advance(&mut self, written: io::Result<usize>) {
+    /// Is ready once it has sent something. A failed write only discards the output: what the client
+    /// sent before it left, verdicts included, is still to be read.
+    fn poll_send(&mut self, socket: &mut Stream, context: &mut Context<'_>) -> Poll<()> {
+        if self.unsent().is_empty() {
+            _ = Pin::new(socket).poll_flush(context);
+            return Poll::Pending;
+        }
+        let written = std::task::ready!(Pin::new(socket).poll_write(context, self.unsent()));
         self.sent += written.unwrap_or(self.unsent().len());
         if self.unsent().is_empty() {
             self.bytes.clear();
             self.sent = 0;
         }
+        Poll::Ready(())
     }
 }

@@ -56,7 +56,10 @@ impl<'a> Door<'a> {
 impl Session {
     pub fn dispatch(self: &Arc<Self>, frame: Frame) -> Result<Reply, Rejection> {
         let caller = match self.sender_of(&frame) {
-            Ok(caller) => caller,
+            Ok(caller) => {
+                self.link.trust();
+                caller
+            }
             // Apache's name servers ask for no signature, so some clients give them none.
             Err(_) if frame.code == request::ROUTE => Caller::default(),
             Err(rejection) => return Err(rejection),

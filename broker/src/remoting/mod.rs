@@ -20,28 +20,19 @@ mod tools;
 mod transactions;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
 
 use self::dispatch::Reply;
 use self::rejection::Rejection;
 use self::session::Session;
 use crate::broker::Broker;
+use crate::ports::{self, Protocol};
 
 /// Accepts connections until `stop`.
 pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: CancellationToken) {
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, _)) => {
-                broker.tasks.spawn(connection::serve(socket, broker.clone(), stop.child_token()));
-            }
-            Err(error) => {
-                warn!("cannot accept a connection: {error}; check the limit on open files");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
+    let shared = broker.clone();
+    let serve_one = move |stream| connection::serve(stream, shared);
+    ports::serve(listener, Protocol::Remoting, broker, stop, serve_one).await;
 }

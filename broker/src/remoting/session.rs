@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use super::Rejection;
 use crate::broker::Broker;
 use crate::clients::Peer;
+use crate::ports::Link;
 use crate::reads::Delivery;
 
 /// The region that clients write into their traces. They skip a message that names none.
@@ -25,6 +26,7 @@ const DISK_READS_AT_ONCE: usize = 4;
 pub struct Session {
     pub broker: Arc<Broker>,
     pub peer: Arc<Peer>,
+    pub link: Arc<Link>,
     /// The broker's address as this client should dial it.
     pub advertised: String,
     /// The same address, as records and offset ids can carry it.
@@ -38,9 +40,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// `local` is the address that the client reached.
-    pub fn new(broker: Arc<Broker>, peer: Arc<Peer>, local: SocketAddr) -> Self {
-        let settings = &broker.settings;
+    pub fn new(broker: Arc<Broker>, peer: Arc<Peer>, link: Arc<Link>) -> Self {
+        let (settings, local) = (&broker.settings, link.local);
         let port = settings.advertised_port.unwrap_or(broker.addresses.broker.port());
         let host = settings.advertised_host.as_ref();
         let ip = host.map_or(Ok(local.ip().to_canonical()), |host| host.parse());
@@ -55,6 +56,7 @@ impl Session {
             broker_properties: added.into_iter().collect(),
             broker,
             peer,
+            link,
             advertised,
             store_host,
             unsupported_seen: Mutex::default(),

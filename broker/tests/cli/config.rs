@@ -110,7 +110,7 @@ fn security_and_replication_keys_that_cannot_be_honoured_stop_the_start() {
         "aclEnable=true",
         "aclEnable = TRUE # since the audit",
         "authenticationEnabled=true ",
-        "tls.server.mode=enforcing",
+        "tls.config.file=/etc/rocketmq/tls.properties",
         "brokerPermission=4",
         "brokerRole=SYNC_MASTER",
         "brokerId=1",

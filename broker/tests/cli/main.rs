@@ -13,5 +13,6 @@ mod messages;
 mod million;
 mod serve;
 mod shop;
+mod tls;
 mod topics;
 mod txn;

@@ -141,7 +141,7 @@ impl Member {
         self.has_left = true;
         let farewell = self.cluster.groups.remove_consumer(&self.settings.group);
         let (brokers, patience) =
-            (self.cluster.live_connections(), self.cluster.options.request_timeout);
+            (self.cluster.live_connections(), self.cluster.options.dialer.patience);
         join_all(brokers.iter().map(|broker| broker.request(farewell.clone(), patience))).await;
         committed
     }

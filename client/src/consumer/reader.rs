@@ -186,7 +186,7 @@ impl Reader {
             subscription_version: wire.version,
         };
         let patience =
-            (PULL_WAIT + PULL_SLACK).saturating_add(self.cluster.options.request_timeout);
+            (PULL_WAIT + PULL_SLACK).saturating_add(self.cluster.options.dialer.patience);
         let connection = self.queue.broker.connection().await?;
         let reply = connection.request(Frame::request(request::PULL, &header), patience).await?;
         let mut records = match reply.frame.code {

@@ -47,7 +47,7 @@ impl Cluster {
 
     pub fn new(addresses: Vec<Name>, client: Name, options: ConnectOptions) -> Arc<Self> {
         let groups = Arc::new(Groups::new(client));
-        let name_server = |address| Endpoint::name_server(address, options.request_timeout);
+        let name_server = |address| Endpoint::name_server(address, options.dialer.clone());
         let name_servers = addresses.into_iter().map(name_server).collect();
         Arc::new_cyclic(|cluster| Self {
             _upkeep: AbortOnDropHandle::new(tokio::spawn(upkeep(cluster.clone(), groups.clone()))),
@@ -142,7 +142,7 @@ impl Cluster {
 
     async fn find_send_route(&self, topic: &Name) -> Result<Option<Arc<Route>>, RequestError> {
         // Not waiting for ever here keeps callers from failing one timeout after another.
-        let _turn = timeout(self.options.request_timeout, self.first_look.lock()).await;
+        let _turn = timeout(self.options.dialer.patience, self.first_look.lock()).await;
         if let Some(route) = self.known_send_route(topic) {
             return Ok(Some(route));
         }
@@ -175,7 +175,7 @@ impl Cluster {
         Arc::new(Route::new(wire, |name, master| {
             let broker = brokers.entry(name.clone()).or_insert_with(|| {
                 let groups = Some(Arc::clone(&self.groups));
-                Arc::new(Endpoint::new(name.clone(), groups, self.options.request_timeout))
+                Arc::new(Endpoint::new(name.clone(), groups, self.options.dialer.clone()))
             });
             master.inspect(|address| broker.move_to(address));
             Arc::clone(broker)
@@ -207,7 +207,7 @@ impl Cluster {
     pub async fn heartbeat(&self, broker: &Endpoint) -> Result<(), RequestError> {
         // Connecting comes first, so that the heartbeat is not stale by the time it leaves.
         let connection = broker.connection().await?;
-        let reply = connection.request(self.groups.heartbeat(), self.options.request_timeout);
+        let reply = connection.request(self.groups.heartbeat(), self.options.dialer.patience);
         reply.await?.accepted().map(drop)
     }
 

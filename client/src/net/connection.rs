@@ -15,12 +15,11 @@ use halfmoon_protocol::Name;
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::{Frame, Header, Kind, Language};
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::dialer::{Dialer, Socket, tls_objection};
 use super::groups::Groups;
 use crate::RequestError;
 
@@ -76,16 +75,12 @@ impl Connection {
     /// Connects. `groups` is told of the server's own requests, and of the connection's loss.
     pub(super) async fn open(
         address: Name,
-        patience: Duration,
+        dialer: &Dialer,
         groups: Option<Arc<Groups>>,
     ) -> Result<Owned, RequestError> {
-        let dial = async {
-            let socket = timeout(patience, TcpStream::connect(address.as_str())).await??;
-            socket.set_nodelay(true).map(|()| socket)
-        };
-        let socket = dial.await.map_err(|cause| RequestError::Unreachable {
-            address: address.clone(),
-            cause: Arc::new(cause),
+        let socket = dialer.dial(&address).await.map_err(|cause| match tls_objection(&cause) {
+            Some(reason) => RequestError::Tls { address: address.clone(), reason },
+            None => RequestError::Unreachable { address: address.clone(), cause: Arc::new(cause) },
         })?;
         let connection =
             Arc::new(Self { address, state: Mutex::default(), has_output: Notify::new() });
@@ -159,8 +154,8 @@ impl Connection {
         }
     }
 
-    async fn run(self: Arc<Self>, mut socket: TcpStream, groups: Option<Arc<Groups>>) {
-        let (reader, writer) = socket.split();
+    async fn run(self: Arc<Self>, socket: Box<dyn Socket>, groups: Option<Arc<Groups>>) {
+        let (reader, writer) = tokio::io::split(socket);
         let ending = tokio::select! {
             ending = self.read(reader, groups.as_deref()) => ending,
             Err(error) = self.write(writer) => error,
@@ -174,8 +169,11 @@ impl Connection {
         tracing::debug!(address = %self.address, reason = %ending, "lost a connection");
         if ending.kind() == io::ErrorKind::InvalidData {
             for waiter in before.waiting.into_values() {
-                let (address, reason) = (self.address.clone(), ending.to_string());
-                let _ = waiter.answer.send(Err(RequestError::Unreadable { address, reason }));
+                let address = self.address.clone();
+                let _ = waiter.answer.send(Err(match tls_objection(&ending) {
+                    Some(reason) => RequestError::Tls { address, reason },
+                    None => RequestError::Unreadable { address, reason: ending.to_string() },
+                }));
             }
         }
         if let Some(groups) = groups {
@@ -185,7 +183,7 @@ impl Connection {
 
     async fn read(
         self: &Arc<Self>,
-        mut socket: ReadHalf<'_>,
+        mut socket: ReadHalf<Box<dyn Socket>>,
         groups: Option<&Groups>,
     ) -> io::Error {
         let mut input = BytesMut::new();
@@ -218,7 +216,7 @@ impl Connection {
 
     /// Ends well only after the owner has let go. Reading goes on until the server closes too,
     /// since closing on unread input would reset the connection and could lose the last frames.
-    async fn write(&self, mut socket: WriteHalf<'_>) -> io::Result<()> {
+    async fn write(&self, mut socket: WriteHalf<Box<dyn Socket>>) -> io::Result<()> {
         let mut output = Vec::new();
         loop {
             self.has_output.notified().await;
@@ -230,6 +228,7 @@ impl Connection {
                 (std::mem::take(&mut state.flushes), state.closed_at.is_some())
             };
             socket.write_all(&output).await?;
+            socket.flush().await?;
             output.clear();
             output.shrink_to(KEPT_WRITE_BYTES);
             drop(flushes);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use halfmoon_protocol::remoting::{Frame, Header};
 use serde::de::DeserializeOwned;
 
-use super::Endpoint;
+use super::{Dialer, Endpoint};
 use crate::RequestError;
 
 /// One name server or broker, which is dialled when it is first asked and after each loss.
@@ -15,7 +15,15 @@ pub struct Direct(Endpoint);
 impl Direct {
     /// The server at `HOST:PORT`, which gets `patience` for each connection and each answer.
     pub fn new(address: &str, patience: Duration) -> Self {
-        Self(Endpoint::name_server(address.into(), patience))
+        Self(Endpoint::name_server(address.into(), Dialer::new(patience)))
+    }
+
+    /// Speaks TLS to it. The default, `None`, is plain text.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn tls(mut self, tls: impl Into<Option<crate::Tls>>) -> Self {
+        self.0.dialer.tls = tls.into();
+        self
     }
 
     /// Its `HOST:PORT`.

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use halfmoon_protocol::Name;
 use halfmoon_protocol::remoting::Frame;
@@ -13,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::connection::{Connection, Owned, Reply};
+use super::dialer::Dialer;
 use super::groups::Groups;
 use crate::RequestError;
 
@@ -21,7 +21,7 @@ pub(crate) struct Endpoint {
     pub name: Name,
     /// Absent for a name server.
     groups: Option<Arc<Groups>>,
-    patience: Duration,
+    pub(super) dialer: Dialer,
     current: Mutex<Current>,
     /// Held while dialling. Callers that queued behind a failed attempt share its error.
     last_failure: tokio::sync::Mutex<Option<(Instant, RequestError)>>,
@@ -35,15 +35,15 @@ struct Current {
 }
 
 impl Endpoint {
-    pub(super) fn name_server(address: Name, patience: Duration) -> Self {
-        let server = Self::new(address.clone(), None, patience);
+    pub(super) fn name_server(address: Name, dialer: Dialer) -> Self {
+        let server = Self::new(address.clone(), None, dialer);
         server.move_to(&address);
         server
     }
 
-    pub(super) fn new(name: Name, groups: Option<Arc<Groups>>, patience: Duration) -> Self {
+    pub(super) fn new(name: Name, groups: Option<Arc<Groups>>, dialer: Dialer) -> Self {
         let (current, last_failure, is_down) = Default::default();
-        Self { name, groups, patience, current, last_failure, is_down }
+        Self { name, groups, dialer, current, last_failure, is_down }
     }
 
     /// Follows a broker whose master is now at `address`.
@@ -75,7 +75,7 @@ impl Endpoint {
 
     /// Asks once, and gives the answer, whatever its code.
     pub async fn request(&self, frame: Frame) -> Result<Reply, RequestError> {
-        self.connection().await?.request(frame, self.patience).await
+        self.connection().await?.request(frame, self.dialer.patience).await
     }
 
     /// Asks once. Any answer but success is an error.
@@ -105,9 +105,9 @@ impl Endpoint {
         let address = self.current.lock().address.clone();
         let address =
             address.ok_or_else(|| RequestError::NoMaster { broker: self.name.clone() })?;
-        let owned = Connection::open(address.clone(), self.patience, self.groups.clone()).await?;
+        let owned = Connection::open(address.clone(), &self.dialer, self.groups.clone()).await?;
         if let Some(groups) = &self.groups {
-            owned.request(groups.heartbeat(), self.patience).await?.accepted()?;
+            owned.request(groups.heartbeat(), self.dialer.patience).await?.accepted()?;
             groups.on_reconnect();
         }
         let mut current = self.current.lock();

@@ -3,9 +3,9 @@
 use std::process::Command;
 
 #[test]
-fn the_client_needs_no_c_or_cpp_compiler() {
+fn without_tls_the_client_needs_no_c_or_cpp_compiler() {
     let tree = Command::new(env!("CARGO"))
-        .args(["tree", "--offline", "--package", "halfmoon-client", "--all-features"])
+        .args(["tree", "--offline", "--package", "halfmoon-client", "--features=admin"])
         .args(["--edges", "normal,build", "--prefix", "none"])
         .output()
         .unwrap();

@@ -17,6 +17,7 @@ mod msg;
 mod pages;
 mod remote;
 mod repair;
+mod secure;
 mod send;
 mod serve;
 mod terminal;

@@ -9,6 +9,7 @@ use halfmoon_protocol::Name;
 use halfmoon_protocol::names::{InvalidName, Kind};
 use serde::Serialize;
 
+use crate::secure::Secure;
 use crate::terminal::say_json;
 
 /// What every administering command takes.
@@ -19,15 +20,22 @@ pub struct Api {
     #[arg(long, global = true, env = "HALFMOON_API", value_name = "HOST:PORT")]
     #[arg(default_value = "127.0.0.1:9877")]
     api: String,
+    #[command(flatten)]
+    secure: Secure,
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     pub json: bool,
 }
 
 impl Api {
-    pub fn admin(&self) -> Result<Admin, AdminError> {
+    pub fn admin(&self) -> Result<Admin> {
         let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
-        Ok(Admin::new(&self.api)?.acting_as(&user.unwrap_or_default()))
+        let tls = self.secure.tls || self.api.trim().starts_with("https://");
+        let admin = match (Secure { tls, ..self.secure.clone() }).tls()? {
+            Some(tls) => Admin::with_tls(&self.api, tls)?,
+            None => Admin::new(&self.api)?,
+        };
+        Ok(admin.acting_as(&user.unwrap_or_default()))
     }
 
     /// Prints `result` as JSON if that was asked for, and otherwise `for_people`.
@@ -101,6 +109,8 @@ pub struct NameServer {
     #[arg(long, env = "HALFMOON_SERVER", value_name = "HOST:PORT")]
     #[arg(default_value = "127.0.0.1:9876")]
     server: String,
+    #[command(flatten)]
+    secure: Secure,
 }
 
 impl NameServer {
@@ -108,10 +118,15 @@ impl NameServer {
         &self.server
     }
 
+    /// How to connect as the flags say.
+    pub fn options(&self) -> Result<ConnectOptions> {
+        Ok(ConnectOptions::new().tls(self.secure.tls()?))
+    }
+
     pub async fn connect(&self) -> Result<Client> {
         // The client reports here the trouble that it deals with by itself, such as a lost connection.
         crate::serve::start_logging("warn")?;
-        let options = ConnectOptions::new().name("halfmoon-cli").retry_for(Duration::from_secs(5));
+        let options = self.options()?.name("halfmoon-cli").retry_for(Duration::from_secs(5));
         Ok(options.connect(&self.server).await?)
     }
 }

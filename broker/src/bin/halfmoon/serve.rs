@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, anyhow};
-use halfmoon::{Server, Settings};
+use halfmoon::{Server, Settings, TlsMode};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
@@ -93,8 +93,16 @@ fn welcome(settings: &Settings, server: &Server) -> String {
         address if address == (defaults.listen, default_port).into() => String::new(),
         address => format!(" --{name} {address}"),
     };
-    let server_flag = flag("server", addresses.namesrv, defaults.namesrv_port);
-    let api_flag = flag("api", addresses.http, defaults.http_port);
+    let (scheme, tls_flag) = match (settings.tls.mode, &settings.tls.cert) {
+        (TlsMode::Optional, _) => ("http", String::new()),
+        (TlsMode::Required, Some(_)) => ("https", " --tls".into()),
+        (TlsMode::Required, None) => {
+            let authority = data_dir.join("tls/ca.pem");
+            ("https", format!(" --tls-ca {}", Plain(&authority.to_string_lossy())))
+        }
+    };
+    let server_flag = tls_flag.clone() + &flag("server", addresses.namesrv, defaults.namesrv_port);
+    let api_flag = tls_flag + &flag("api", addresses.http, defaults.http_port);
     let version = env!("CARGO_PKG_VERSION");
     let mut lines = vec![
         format!("{} is ready. Ctrl-C stops it.\n", format!("Halfmoon {version}").strong()),
@@ -102,7 +110,7 @@ fn welcome(settings: &Settings, server: &Server) -> String {
         format!("  broker       {}", addresses.broker.accent()),
         format!(
             "  console      {}  {}",
-            format!("http://{}", addresses.http).accent(),
+            format!("{scheme}://{}", addresses.http).accent(),
             "(and HTTP API)".faint()
         ),
         format!("  data         {}\n", Plain(&data_dir.to_string_lossy())),

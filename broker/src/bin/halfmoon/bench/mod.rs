@@ -17,7 +17,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use halfmoon_client::ConnectOptions;
 use halfmoon_protocol::Name;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 use tokio::task::JoinSet;
@@ -81,7 +80,7 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
     let topics: Arc<[Name]> = (0..workload.topics).map(|nth| workload.nth_name(nth)).collect();
     // As every command does, so that a wrong address fails quickly and trouble is logged.
     server.connect().await?;
-    let options = ConnectOptions::new().name("halfmoon-bench").request_timeout(REQUEST_TIMEOUT);
+    let options = server.options()?.name("halfmoon-bench").request_timeout(REQUEST_TIMEOUT);
     let connect = || options.clone().connect(server.address());
     let client = options.clone().retry_for(CREATION_PATIENCE).connect(server.address()).await?;
     let creations = stream::iter(&*topics).map(|topic| client.create_topic(topic, workload.queues));

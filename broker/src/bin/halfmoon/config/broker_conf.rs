@@ -22,13 +22,19 @@ const APPLIED: &[(&str, &str)] = &[
     ("messageDelayLevel", "delay-levels"),
     ("namesrvAddr", "name-servers"),
     ("storePathRootDir", "data-dir"),
+    ("tls.server.certPath", "tls-cert"),
+    ("tls.server.keyPath", "tls-key"),
+    ("tls.server.mode", "tls"),
+    ("tls.server.trustCertPath", "tls-client-ca"),
     ("transactionCheckInterval", "check-interval"),
     ("transactionCheckMax", "max-checks"),
     ("transactionTimeOut", "first-check"),
 ];
 
 const NO_ACCESS_CONTROL: &str = "asks for access control, which Halfmoon does not have";
-const NO_TLS: &str = "asks for TLS, which Halfmoon does not have";
+const NO_TLS_OUT: &str = "asks for TLS to name servers, but Halfmoon registers in plain text";
+const NO_TLS_FILE: &str = "names a file that Halfmoon does not read, so copy its lines here";
+const CLIENT_AUTH: &str = "tls.server.need.client.auth";
 const NO_REPLICAS: &str = "asks for replication, but Halfmoon runs as a single node";
 const NO_PERMISSIONS: &str = "asks to refuse reads or writes, but Halfmoon would allow both";
 
@@ -38,10 +44,9 @@ const GUARDED: &[(&str, &[&str], &str)] = &[
     ("authenticationEnabled", &["false"], NO_ACCESS_CONTROL),
     ("authorizationEnabled", &["false"], NO_ACCESS_CONTROL),
     ("brokerPermission", &["6", "7"], NO_PERMISSIONS),
-    ("tls.enable", &["false"], NO_TLS),
-    ("tls.server.mode", &["disabled", "permissive"], NO_TLS),
-    ("tls.server.need.client.auth", &["none"], NO_TLS),
-    ("useTLS", &["false"], NO_TLS),
+    ("tls.config.file", &[], NO_TLS_FILE),
+    ("tls.enable", &["false"], NO_TLS_OUT),
+    ("useTLS", &["false"], NO_TLS_OUT),
     ("allAckInSyncStateSet", &["false"], NO_REPLICAS),
     ("brokerId", &["0"], NO_REPLICAS),
     ("brokerRole", &["ASYNC_MASTER"], NO_REPLICAS),
@@ -67,6 +72,12 @@ const EXPLAINED: &[(&str, Option<&str>, &str)] = &[
     ("maxMessageSize", Some("4194304"), "a body may always be up to 4 MiB"),
     ("rejectTransactionMessage", Some("false"), "transactions are always accepted"),
     ("storePathCommitLog", None, "everything is stored in the data directory"),
+    ("tls.server.authClient", None, "a client's certificate is always verified"),
+    ("tls.server.keyPassword", Some(""), "the key must not be encrypted"),
+    ("tls.server.mode", None, "a client may always use TLS"),
+    ("tls.server.need.client.auth", Some("none"), "certificates are required or not asked for"),
+    ("tls.server.trustCertPath", None, "tls.server.need.client.auth is not require"),
+    ("tls.test.mode.enable", None, "a certificate is made only if none is named"),
     ("traceTopicEnable", None, "clients' traces are always accepted"),
 ];
 
@@ -98,11 +109,31 @@ pub fn setting_for(key: &str) -> Option<&'static Setting> {
 
 pub fn parse(text: &str, file: &str) -> Result<(Vec<Given>, Vec<Key>)> {
     let (mut given, mut keys, mut faults) = (Vec::new(), Vec::new(), Vec::new());
-    for (line, key, value) in entries(text, file)? {
+    let entries = entries(text, file)?;
+    let value_of = |name: &str| {
+        let entry = entries.iter().find(|(_, key, _)| key.eq_ignore_ascii_case(name));
+        entry.map_or(String::new(), |(_, _, value)| value.to_lowercase())
+    };
+    let wants_certificates = value_of(CLIENT_AUTH).starts_with("require");
+    let has_authority = !value_of("tls.server.trustCertPath").is_empty();
+    for (line, key, value) in entries {
         let origin = format!("{file}:{line}");
+        let setting = setting_for(&key).filter(|setting| match setting.name {
+            "tls" => !value.eq_ignore_ascii_case("disabled"),
+            "tls-client-ca" => wants_certificates,
+            _ => true,
+        });
         if let Some(fault) = objection(&key, &value) {
             faults.push(format!("{origin}: {fault}"));
-        } else if let Some(setting) = setting_for(&key).filter(|_| !value.is_empty()) {
+        } else if wants_certificates && key.eq_ignore_ascii_case(CLIENT_AUTH) {
+            if !has_authority {
+                faults.push(format!(
+                    "{origin}: {key} names no authority; add tls.server.trustCertPath"
+                ));
+            }
+            let note = "goes with tls.server.trustCertPath".into();
+            keys.push(Key { key, line, outcome: Outcome::Applied, note, surprising: false });
+        } else if let Some(setting) = setting.filter(|_| !value.is_empty()) {
             let is_millis = setting.value_name == "DURATION" && value.parse::<u64>().is_ok();
             let text = if is_millis { value + "ms" } else { value };
             given.push(Given { setting, text, origin });

@@ -3,9 +3,10 @@
 //! An entry here becomes a flag, an environment variable, a TOML key and a row of `config show`.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use halfmoon::Settings;
+use halfmoon::{Settings, TlsMode};
 use halfmoon_protocol::Name;
 use serde_json::{Value, json};
 
@@ -49,13 +50,7 @@ pub const CATALOG: &[Setting] = &[
         name: "data-dir",
         value_name: "DIR",
         help: "Where messages are stored",
-        set: |settings, text| {
-            ensure!(!text.is_empty(), "the path is empty; name a directory");
-            let garbled = text.contains(char::REPLACEMENT_CHARACTER);
-            ensure!(!garbled, "{text:?} was not written in UTF-8; save the file as UTF-8");
-            settings.data_dir = text.into();
-            Ok(())
-        },
+        set: |settings, text| path(text).map(|path| settings.data_dir = path),
         get: |settings| json!(settings.data_dir.to_string_lossy()),
     },
     Setting {
@@ -104,6 +99,50 @@ pub const CATALOG: &[Setting] = &[
         help: "The HTTP API's port",
         set: |settings, text| port(text).map(|port| settings.http_port = port),
         get: |settings| json!(settings.http_port),
+    },
+    Setting {
+        name: "tls",
+        value_name: "MODE",
+        help: "Whether TLS is optional or required, on every port",
+        set: |settings, text| tls_mode(text).map(|mode| settings.tls.mode = mode),
+        get: |settings| match settings.tls.mode {
+            TlsMode::Optional => json!("optional"),
+            TlsMode::Required => json!("required"),
+        },
+    },
+    Setting {
+        name: "tls-cert",
+        value_name: "FILE",
+        help: "The broker's certificate chain, as PEM. Without one it makes its own",
+        set: |settings, text| path(text).map(|path| settings.tls.cert = Some(path)),
+        get: |settings| json!(settings.tls.cert.as_deref().map(Path::to_string_lossy)),
+    },
+    Setting {
+        name: "tls-key",
+        value_name: "FILE",
+        help: "That certificate's key, as PEM",
+        set: |settings, text| path(text).map(|path| settings.tls.key = Some(path)),
+        get: |settings| json!(settings.tls.key.as_deref().map(Path::to_string_lossy)),
+    },
+    Setting {
+        name: "tls-client-ca",
+        value_name: "FILE",
+        help: "Let in only clients with a certificate from an authority in this PEM file",
+        set: |settings, text| path(text).map(|path| settings.tls.client_ca = Some(path)),
+        get: |settings| json!(settings.tls.client_ca.as_deref().map(Path::to_string_lossy)),
+    },
+    Setting {
+        name: "max-connections",
+        value_name: "N",
+        help: "How many client connections may be open",
+        set: |settings, text| {
+            let most = text.parse().ok().filter(|most| (1..=1_000_000).contains(most));
+            settings.max_connections = most.ok_or_else(|| {
+                anyhow!("{text:?} is not a number of connections; use one from 1 to 1000000")
+            })?;
+            Ok(())
+        },
+        get: |settings| json!(settings.max_connections),
     },
     Setting {
         name: "advertise",
@@ -194,6 +233,22 @@ pub fn switch(text: &str) -> Result<bool> {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
         _ => bail!("{text:?} is neither on nor off; write true or false"),
+    }
+}
+
+fn path(text: &str) -> Result<PathBuf> {
+    ensure!(!text.is_empty(), "the path is empty; name one");
+    let garbled = text.contains(char::REPLACEMENT_CHARACTER);
+    ensure!(!garbled, "{text:?} was not written in UTF-8; save the file as UTF-8");
+    Ok(text.into())
+}
+
+/// Each mode has Halfmoon's name and RocketMQ's.
+fn tls_mode(text: &str) -> Result<TlsMode> {
+    match text.to_lowercase().as_str() {
+        "optional" | "permissive" => Ok(TlsMode::Optional),
+        "required" | "enforcing" => Ok(TlsMode::Required),
+        _ => bail!("{text:?} is not a mode of TLS; write optional or required"),
     }
 }
 

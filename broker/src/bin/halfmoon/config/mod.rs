@@ -209,6 +209,7 @@ impl clap::Args for Flags {
             match setting.value_name {
                 SWITCH => flag.num_args(0..=1).default_missing_value("true"),
                 "DIR" => flag.value_hint(ValueHint::DirPath),
+                "FILE" => flag.value_hint(ValueHint::FilePath),
                 _ => flag,
             }
         }))

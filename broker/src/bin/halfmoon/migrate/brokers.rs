@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use halfmoon_client::{Direct, RequestError};
+use halfmoon_client::{Direct, RequestError, Tls};
 use halfmoon_protocol::remoting::bodies::Sharing;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{GroupName, Offset, QueryOffset, QueueName, TopicName};
@@ -27,8 +27,9 @@ pub struct Brokers {
 }
 
 impl Brokers {
-    pub async fn connect(from: &str, to: &str) -> Result<Self> {
-        let [old, new] = [from, to].map(|address| Broker(Direct::new(address, PATIENCE)));
+    pub async fn connect(from: &str, to: &str, tls: Option<Tls>) -> Result<Self> {
+        let old = Broker(Direct::new(from, PATIENCE));
+        let new = Broker(Direct::new(to, PATIENCE).tls(tls));
         ensure!(!old.is_halfmoon().await?, "{from} is Halfmoon; give --from the Apache broker");
         ensure!(new.is_halfmoon().await?, "{to} is not Halfmoon; give --to its broker port");
         Ok(Self { old, new })

@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use self::brokers::Brokers;
 use crate::examples;
+use crate::secure::Secure;
 
 /// Take over from an Apache RocketMQ broker while clients keep running
 #[derive(clap::Subcommand)]
@@ -46,12 +47,15 @@ pub struct Ends {
     /// Halfmoon's broker port
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10911")]
     to: String,
+    #[command(flatten, next_help_heading = "TLS, for --to")]
+    secure: Secure,
 }
 
 impl Migrate {
     pub async fn run(self) -> Result<()> {
         let (Self::Prepare(ends) | Self::Status { ends, .. } | Self::DeadLetters(ends)) = &self;
-        let brokers = Brokers::connect(ends.from.trim(), ends.to.trim()).await?;
+        let brokers =
+            Brokers::connect(ends.from.trim(), ends.to.trim(), ends.secure.tls()?).await?;
         match self {
             Self::Prepare(_) => prepare::run(&brokers).await,
             Self::Status { json, .. } => status::run(&brokers, json).await,

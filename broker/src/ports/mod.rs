@@ -1,0 +1,140 @@
+//! How every port takes a connection, before any front end sees it.
+//!
+//! A connection gets a [seat](seats), and ten seconds to say its first byte and to shake hands. TLS
+//! and plain text share each port, as they do in RocketMQ, and that byte tells them apart.
+
+mod authority;
+mod certificates;
+mod plain_text;
+mod seats;
+mod stream;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use self::certificates::{CertificateError, Certificates};
+use self::seats::{Seat, Seats};
+pub use self::stream::{Link, Stream};
+use crate::broker::Broker;
+use crate::{Settings, TlsMode};
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const LINGER: Duration = Duration::from_secs(1);
+/// How a TLS handshake starts. No Remoting frame and no HTTP request does.
+const TLS_FIRST_BYTE: u8 = 0x16;
+/// Operators have seats of their own, so that they can look at a broker that clients have filled.
+const HTTP_CONNECTIONS: usize = 512;
+
+/// What a port speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Remoting,
+    Http,
+    #[allow(dead_code, reason = "for a front end that speaks HTTP/2")]
+    Grpc,
+}
+
+/// What the ports share.
+pub struct Ports {
+    pub certificates: Arc<Certificates>,
+    clients: Arc<Seats>,
+    operators: Arc<Seats>,
+}
+
+impl Ports {
+    pub fn new(settings: &Settings) -> Result<Self, CertificateError> {
+        // A store that cannot open a file stops the broker, so sockets never take them all.
+        let files = rlimit::Resource::NOFILE.get_soft().map_or(usize::MAX, |files| files as usize);
+        if files / 2 < settings.max_connections {
+            tracing::warn!(
+                "at most {} clients can connect, half the limit on open files; raise it with \
+                 `ulimit -n`",
+                files / 2
+            );
+        }
+        Ok(Self {
+            certificates: Certificates::load(settings)?.into(),
+            clients: Seats::new(settings.max_connections.min(files / 2)),
+            operators: Seats::new(HTTP_CONNECTIONS.min(files / 8)),
+        })
+    }
+}
+
+/// Accepts connections until `stop`, and runs `serve_one` for each in a task of its own.
+pub async fn serve<Served: Future<Output = ()> + Send>(
+    listener: TcpListener,
+    protocol: Protocol,
+    broker: Arc<Broker>,
+    stop: CancellationToken,
+    serve_one: impl FnOnce(Stream) -> Served + Clone + Send + 'static,
+) {
+    let Ports { clients, operators, .. } = &broker.ports;
+    let seats = if protocol == Protocol::Http { operators } else { clients };
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        let (socket, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                broker.warnings.count_closed("that could not be accepted", error);
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let closing = stop.child_token();
+        let Some(seat) = seats.take(closing.clone()) else {
+            let why = format_args!("{} are open; raise --max-connections", seats.limit);
+            broker.warnings.count_closed("over the limit", why);
+            continue;
+        };
+        let (shared, serve_one) = (broker.clone(), serve_one.clone());
+        broker.tasks.spawn(async move {
+            // Boxed, so that an idle connection's task keeps no room for a handshake.
+            let greeting = Box::pin(greet(socket, seat, protocol, &shared));
+            match closing.run_until_cancelled(timeout(HANDSHAKE_PATIENCE, greeting)).await {
+                Some(Ok(Ok(Some(stream)))) => serve_one(stream).await,
+                Some(Ok(Err(error))) => {
+                    shared.warnings.count_closed("over TLS", format_args!("{peer}: {error}"));
+                }
+                // Health probes connect and leave.
+                Some(Ok(Ok(None)) | Err(_)) | None => {}
+            }
+        });
+    }
+}
+
+/// The connection, ready for its front end, unless it has left without a word.
+async fn greet(
+    mut socket: TcpStream,
+    seat: Seat,
+    protocol: Protocol,
+    broker: &Broker,
+) -> io::Result<Option<Stream>> {
+    let mut first = [0];
+    let (Ok(1), Ok(peer), Ok(local)) =
+        (socket.peek(&mut first).await, socket.peer_addr(), socket.local_addr())
+    else {
+        return Ok(None);
+    };
+    _ = socket.set_nodelay(true);
+    let link = Link::new(peer, local, first == [TLS_FIRST_BYTE], seat);
+    if link.is_tls {
+        Stream::secured(socket, link, broker.ports.certificates.acceptor(protocol)).await.map(Some)
+    } else if broker.settings.tls.mode == TlsMode::Required {
+        _ = plain_text::refuse(&mut socket, protocol).await;
+        linger(socket).await;
+        Err(io::Error::other("it spoke plain text, and --tls is required"))
+    } else {
+        Ok(Some(Stream::plain(socket, link)))
+    }
+}
+
+/// Lets a refused client read why. Closing on unread input would reset the connection first.
+async fn linger(mut socket: TcpStream) {
+    _ = socket.shutdown().await;
+    _ = timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+}
