@@ -24,10 +24,14 @@ use crate::format::journal::{
 use crate::{Error, Result};
 
 /// A sync that overwrites carries no change to the file system, and takes about half as long as one
-/// that appends. So zeros are written ahead of small batches. Ahead of large ones they would cost
-/// more than they save.
+/// that appends. So zeros are written ahead while batches are small. Ahead of large ones they would
+/// cost more than they save, and the file is only lengthened.
 const SMALL_BATCH_BYTES: usize = 32 << 10;
 const FILL_AHEAD_BYTES: u32 = 256 << 10;
+const LENGTHEN_BYTES: u32 = 4 << 20;
+/// How many full segments stay in the page cache. Left alone, a busy journal would push everything
+/// else out of it, and pay for a cold page with every write.
+const CACHED_SEGMENTS: u32 = 4;
 /// RocksDB flushes at least once in this many segments, which bounds what a restart replays.
 const SEGMENTS_PER_FLUSH: u32 = 4;
 /// What the buffer for a batch may keep after an unusually large one.
@@ -43,6 +47,8 @@ pub(crate) struct Journal {
     end: Address,
     /// The frames of the next batch.
     frames: Vec<u8>,
+    /// A moving average.
+    usual_batch_bytes: usize,
 }
 
 impl Journal {
@@ -95,7 +101,8 @@ impl Journal {
         }
         let mark = File::options().write(true).open(mark_path)?;
         mark.write_all_at(&encode_mark(end), 0)?;
-        Ok(Self { dir: dir.into(), file, file_bytes: end.offset, mark, end, frames: Vec::new() })
+        let (dir, file_bytes, frames) = (dir.into(), end.offset, Vec::new());
+        Ok(Self { dir, file, file_bytes, mark, end, frames, usual_batch_bytes: 0 })
     }
 
     /// Where the last batch ends.
@@ -112,17 +119,13 @@ impl Journal {
     pub fn commit(&mut self, changes: WriteBatch, db: &Db) -> Result<()> {
         let start = self.end.next_batch();
         if start != self.end {
-            (self.file, self.file_bytes) = (open_segment(&self.dir, start.segment)?, 0);
-            if start.segment.is_multiple_of(SEGMENTS_PER_FLUSH) {
-                db.flush(false)?;
-            }
+            self.start_segment(start.segment, db)?;
         }
         put_frame(Kind::Changes, changes.data(), start, &mut self.frames);
         let end = start.after(self.frames.len());
+        self.usual_batch_bytes = (7 * self.usual_batch_bytes + self.frames.len()) / 8;
         if end.offset > self.file_bytes {
-            let ahead = if self.frames.len() < SMALL_BATCH_BYTES { FILL_AHEAD_BYTES } else { 0 };
-            self.file_bytes = (end.offset + ahead).min(SEGMENT_BYTES).max(end.offset);
-            self.frames.resize((self.file_bytes - start.offset) as usize, 0);
+            self.grow(start, end)?;
         }
         self.file.write_all_at(&self.frames, start.offset.into())?;
         self.file.sync_data()?;
@@ -132,6 +135,28 @@ impl Journal {
         self.frames.clear();
         self.frames.shrink_to(KEPT_BUFFER_BYTES);
         db.write_unlogged(changes)
+    }
+
+    fn start_segment(&mut self, number: u32, db: &Db) -> Result<()> {
+        (self.file, self.file_bytes) = (open_segment(&self.dir, number)?, 0);
+        if let Some(old) = number.checked_sub(CACHED_SEGMENTS + 1) {
+            // Only advice, and retention may have deleted the file.
+            _ = evict_from_page_cache(&segment_path(&self.dir, old));
+        }
+        if number.is_multiple_of(SEGMENTS_PER_FLUSH) { db.flush(false) } else { Ok(()) }
+    }
+
+    /// Makes room for the staged frames, which go from `start` to `end`, and for some after them.
+    fn grow(&mut self, start: Address, end: Address) -> io::Result<()> {
+        let with_room = |bytes: u32| (end.offset + bytes).min(SEGMENT_BYTES).max(end.offset);
+        if self.usual_batch_bytes < SMALL_BATCH_BYTES {
+            self.file_bytes = with_room(FILL_AHEAD_BYTES);
+            self.frames.resize((self.file_bytes - start.offset) as usize, 0);
+            Ok(())
+        } else {
+            self.file_bytes = with_room(LENGTHEN_BYTES);
+            self.file.set_len(self.file_bytes.into())
+        }
     }
 }
 
@@ -175,4 +200,14 @@ fn open_segment(dir: &Path, number: u32) -> io::Result<File> {
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
     File::open(dir.join("log"))?.sync_all()?;
     Ok(file)
+}
+
+#[cfg(target_os = "linux")]
+fn evict_from_page_cache(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::fadvise(File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn evict_from_page_cache(_: &Path) -> io::Result<()> {
+    Ok(())
 }
