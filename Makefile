@@ -166,3 +166,17 @@ test-all: $(TOOLS_SUITES)
 
 $(TOOLS_SUITES): test-tools-%: build java-tools
 	$(MAVEN) test --projects tools --also-make -Drocketmq.version=$*
+
+SECURED_JAVA := $(JAVA_CLIENTS:%=secured-java-%)
+SECURED_CLIENTS = $(MAVEN) test --projects tools --also-make -Dtest=SecuredClients -Dsurefire.failIfNoSpecifiedTests=false
+.PHONY: test-security $(SECURED_JAVA) secured-binary-headers
+test-all: test-security
+
+test-security: $(SECURED_JAVA) secured-binary-headers ## Run stock clients and mqadmin with credentials, over TLS where they can
+	$(MAKE) go-client cpp-client BROKER=secured
+
+$(SECURED_JAVA): secured-java-%: build java-tools
+	$(SECURED_CLIENTS) -Drocketmq.version=$*
+
+secured-binary-headers: build java-tools
+	$(SECURED_CLIENTS) -Drocketmq.serialize.type=ROCKETMQ

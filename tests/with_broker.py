@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Runs a command beside a fresh broker on loopback, whose retries and checks take seconds.
 
-Usage: tests/with_broker.py halfmoon|apache COMMAND...
+Usage: tests/with_broker.py halfmoon|secured|apache COMMAND...
 
 The command finds the broker in NAMESRV_ADDR and BROKER_ADDR, and which it is in BROKER.
+`secured` is a Halfmoon that has users, and gives the command one in ACCESS_KEY and SECRET_KEY.
 """
 
 import os
@@ -17,6 +18,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+BINARY = ROOT / os.environ.get("HALFMOON_BIN", "target/release/halfmoon")
 HOST = "127.0.0.1"
 DELAY_LEVELS = "1s 4s" + " 1s" * 16
 PORTS = 6
@@ -33,15 +35,27 @@ def free_ports() -> range:
             return ports
 
 
+def add_users(folder: str) -> None:
+    """Its user may create topics, but is no administrator."""
+
+    def user(*arguments: str) -> str:
+        command = [str(BINARY), "user", *arguments, f"--data-dir={folder}"]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    user("add", "root", "--admin")
+    os.environ["ACCESS_KEY"], os.environ["SECRET_KEY"] = "tests", user("add", "tests")
+    user("grant", "tests", "administer", "--topic=*")
+    user("grant", "tests", "subscribe", "--group=*")
+
+
 def start_halfmoon(
     folder: str, namesrv: int, http: int, grpc: int, broker: int
 ) -> subprocess.Popen[str]:
-    binary = ROOT / os.environ.get("HALFMOON_BIN", "target/release/halfmoon")
     ports = [f"--namesrv-port={namesrv}", f"--broker-port={broker}", f"--http-port={http}"]
     ports.append(f"--grpc-port={grpc}")
     waits = ["--first-check=2s", "--check-interval=3s", f"--delay-levels={DELAY_LEVELS}"]
     process = subprocess.Popen(
-        [binary, "serve", f"--data-dir={folder}", f"--listen={HOST}", *ports, *waits],
+        [BINARY, "serve", f"--data-dir={folder}", f"--listen={HOST}", *ports, *waits],
         env={key: value for key, value in os.environ.items() if not key.startswith("HALFMOON_")},
         text=True,
     )
@@ -73,14 +87,16 @@ def start_apache(folder: str, namesrv: int, broker: int) -> subprocess.Popen[str
 
 
 def main(arguments: list[str]) -> int:
-    if len(arguments) < 2 or arguments[0] not in ("halfmoon", "apache"):
+    if len(arguments) < 2 or arguments[0] not in ("halfmoon", "secured", "apache"):
         sys.exit(__doc__)
     namesrv, http, _vip, grpc, broker, _replication = free_ports()
-    os.environ["BROKER"] = arguments[0]
+    os.environ["BROKER"] = "apache" if arguments[0] == "apache" else "halfmoon"
     os.environ["NAMESRV_ADDR"] = f"{HOST}:{namesrv}"
     os.environ["BROKER_ADDR"] = f"{HOST}:{broker}"
     with tempfile.TemporaryDirectory() as folder:
-        if arguments[0] == "halfmoon":
+        if arguments[0] == "secured":
+            add_users(folder)
+        if os.environ["BROKER"] == "halfmoon":
             process = start_halfmoon(folder, namesrv, http, grpc, broker)
         else:
             process = start_apache(folder, namesrv, broker)

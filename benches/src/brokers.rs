@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
-use crate::machine::{Owned, Process, pinned, poll};
+use crate::machine::{Owned, Process, output, pinned, poll};
 
 /// The heap and collector of Apache's own start script, at 4 GB.
 const APACHE_JVM: &str = "-Xms4g -Xmx4g -XX:+UseG1GC -XX:G1HeapRegionSize=16m \
@@ -111,6 +111,8 @@ impl Display for Contender {
 pub struct Broker {
     pub process: Process,
     pub name_server: String,
+    /// What the load needs in its environment to be let in.
+    pub client_variables: Vec<(&'static str, String)>,
     child: Owned,
     pub dir: TempDir,
 }
@@ -130,7 +132,32 @@ impl Broker {
         serve.arg("--data-dir").arg(dir.path().join("data"));
         let is_ready = || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok();
         let child = launch(&mut serve, dir.path(), Signal::KILL, is_ready)?;
-        Ok(Self { process: child.process(), name_server: format!("127.0.0.1:{port}"), child, dir })
+        let (name_server, client_variables) = (format!("127.0.0.1:{port}"), Vec::new());
+        Ok(Self { process: child.process(), name_server, client_variables, child, dir })
+    }
+
+    /// A Halfmoon that insists on `signed` requests, on `tls`, on both or on neither.
+    pub fn secured(
+        binary: &Path,
+        dir: TempDir,
+        cores: &str,
+        signed: bool,
+        tls: bool,
+    ) -> Result<Self> {
+        let (data, mut client_variables) = (dir.path().join("data"), Vec::new());
+        if signed {
+            let mut add = Command::new(binary);
+            let secret =
+                output(add.args(["user", "add", "load", "--admin", "--data-dir"]).arg(&data))?;
+            client_variables
+                .extend([("HALFMOON_USER", "load".into()), ("HALFMOON_SECRET", secret)]);
+        }
+        if tls {
+            client_variables
+                .push(("HALFMOON_TLS_CA", data.join("tls/ca.pem").display().to_string()));
+        }
+        let flags = ["--tls", if tls { "required" } else { "optional" }];
+        Ok(Self { client_variables, ..Self::halfmoon(binary, dir, cores, &flags)? })
     }
 
     /// The script ends both JVMs when its standard input closes, so they never outlive this program.
@@ -147,7 +174,13 @@ impl Broker {
         let child = launch(&mut script, dir.path(), Signal::TERM, is_ready)?;
         let pid = fs::read_to_string(dir.path().join("broker.pid"))?.trim().parse()?;
         let process = Process(Pid::from_raw(pid).context("broker.pid holds no process id")?);
-        Ok(Self { process, name_server: format!("127.0.0.1:{port}"), child, dir })
+        Ok(Self {
+            process,
+            name_server: format!("127.0.0.1:{port}"),
+            client_variables: Vec::new(),
+            child,
+            dir,
+        })
     }
 
     /// Ends it without warning, and keeps its store.

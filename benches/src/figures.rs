@@ -58,7 +58,7 @@ impl Target {
             Self::Steady(_) => "ahead, no cliff".into(),
             Self::Under(1.0, _) => "below".into(),
             Self::Under(share, _) => format!("under {share}×"),
-            Self::Beside(_) => String::new(),
+            Self::Beside(_) | Self::BesideOwn(_) | Self::Baseline => String::new(),
             Self::AtMost(limit) => format!("at most {}", figure.show(limit)),
             Self::AtLeast(limit) => format!("at least {}", figure.show(limit)),
         }
@@ -90,7 +90,7 @@ impl Target {
                         .is_none_or(|rate| is_steady(&load.backlog_each_second, rate))
             }
             Self::Under(share, _) => ratio()? < share,
-            Self::Beside(_) => return None,
+            Self::Beside(_) | Self::BesideOwn(_) | Self::Baseline => return None,
             Self::AtMost(limit) => ours <= limit,
             Self::AtLeast(limit) => ours >= limit,
         })

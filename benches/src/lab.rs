@@ -165,6 +165,10 @@ impl Lab {
                 );
                 Ok(measurement)
             }
+            Method::Secured { signed, tls } => {
+                let (binary, dir) = (&self.loader.binary, self.new_dir()?);
+                self.load(row, &Broker::secured(binary, dir, &cores.broker, signed, tls)?, results)
+            }
             Method::Unpinned => {
                 let broker =
                     Broker::halfmoon(&self.loader.binary, self.new_dir()?, &cores.all, &[])?;
@@ -182,6 +186,7 @@ impl Lab {
         let bench = |flags: &str| loader.bench(broker, &cores.load, name, flags);
         let load = match row.method {
             Method::Headline => bench("").lasting(warm_up, self.scale.headline),
+            Method::Secured { .. } => bench("").lasting(warm_up, short),
             Method::Timed(flags) => bench(flags).lasting(warm_up, short),
             Method::Unpinned => loader.bench(broker, &cores.all, name, "").lasting(warm_up, short),
             Method::HalfRate => {

@@ -42,6 +42,7 @@ impl Loader {
     pub fn bench(&self, broker: &Broker, cores: &str, name: &str, flags: &str) -> Load {
         let mut command = pinned(cores, &self.binary);
         command.args(["bench", "--json", "--patience", "70s", "--server", &broker.name_server]);
+        command.envs(broker.client_variables.iter().cloned());
         command.args(["--name", name]).args(flags.split_whitespace());
         Load { command, limit: OPEN_ENDED, pin_after: None }
     }

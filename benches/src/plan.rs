@@ -31,6 +31,11 @@ pub enum Method {
     /// A million such messages, all held at once.
     Held(&'static str),
     Java(&'static str),
+    /// A short run of the headline's workload, on Halfmoon alone.
+    Secured {
+        signed: bool,
+        tls: bool,
+    },
     /// The five-minute run, whose store the next two use.
     Sustained,
     Restart,
@@ -49,6 +54,10 @@ pub enum Target {
     Under(f64, Flush),
     /// Shown beside Apache's figure, with no target.
     Beside(Flush),
+    /// Shown beside Halfmoon's own figure in the row of this name, with no target.
+    BesideOwn(&'static str),
+    /// Shown alone.
+    Baseline,
     AtMost(f64),
     AtLeast(f64),
 }
@@ -86,6 +95,21 @@ pub const ROWS: &[Row] = &[
     ] },
     Row { name: "java", method: Method::Java("transactions"), lines: &[
         Line("Transactions from the stock Java client", Rate, Times(1.0, Default)),
+    ] },
+    Row { name: "unsecured", method: Method::Secured { signed: false, tls: false }, lines: &[
+        Line("1 KiB transactions, a short run with neither of the next two", Rate, Baseline),
+    ] },
+    Row { name: "credentials", method: Method::Secured { signed: true, tls: false }, lines: &[
+        Line("With credentials", Rate, BesideOwn("unsecured")),
+        Line("With credentials, CPU for each", Cpu, BesideOwn("unsecured")),
+    ] },
+    Row { name: "tls", method: Method::Secured { signed: false, tls: true }, lines: &[
+        Line("With TLS", Rate, BesideOwn("unsecured")),
+        Line("With TLS, CPU for each", Cpu, BesideOwn("unsecured")),
+    ] },
+    Row { name: "credentials-tls", method: Method::Secured { signed: true, tls: true }, lines: &[
+        Line("With both", Rate, BesideOwn("unsecured")),
+        Line("With both, CPU for each", Cpu, BesideOwn("unsecured")),
     ] },
     Row { name: "start", method: Method::EmptyStart, lines: &[
         Line("Start to first acknowledged send, empty", Start, AtMost(0.3)),
@@ -162,7 +186,7 @@ impl Target {
     pub fn rival(self) -> Option<Flush> {
         match self {
             Times(_, flush) | Steady(flush) | Under(_, flush) | Beside(flush) => Some(flush),
-            AtMost(_) | AtLeast(_) => None,
+            BesideOwn(_) | Baseline | AtMost(_) | AtLeast(_) => None,
         }
     }
 }

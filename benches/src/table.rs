@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::brokers::{Apache, Contender, Flush};
 use crate::figures::Figure;
-use crate::plan::{HEADLINE, Line, ROWS, Row};
+use crate::plan::{HEADLINE, Line, ROWS, Row, Target};
 use crate::results::{Entry, Measurement, Results};
 
 const BEGIN: &str = "<!-- `make bench` writes from here -->";
@@ -17,6 +17,7 @@ pub struct Comparison<'a> {
     pub line: &'static Line,
     pub rival: Option<Apache>,
     halfmoon: Option<&'a Entry>,
+    /// Apache's, or Halfmoon's own in another row.
     apache: Option<&'a Entry>,
 }
 
@@ -24,7 +25,13 @@ impl<'a> Comparison<'a> {
     pub fn all(results: &'a Results) -> impl Iterator<Item = Self> {
         let compare = move |row: &'static Row, line: &'static Line| {
             let rival = line.2.rival().and_then(|flush| results.rival(row, flush));
-            let apache = rival.and_then(|apache| results.entry(row, apache.into()));
+            let apache = match line.2 {
+                Target::BesideOwn(name) => {
+                    let other = ROWS.iter().find(|other| other.name == name);
+                    results.entry(other.expect("the plan has that row"), Contender::Halfmoon)
+                }
+                _ => rival.and_then(|apache| results.entry(row, apache.into())),
+            };
             Self { line, rival, halfmoon: results.entry(row, Contender::Halfmoon), apache }
         };
         ROWS.iter().flat_map(move |row| row.lines.iter().map(move |line| compare(row, line)))
@@ -43,6 +50,9 @@ impl<'a> Comparison<'a> {
     fn cells(&self) -> [String; 8] {
         let Line(label, figure, target) = *self.line;
         let apache = match (target.rival(), self.rival) {
+            _ if matches!(target, Target::BesideOwn(_)) => {
+                format!("{} (Halfmoon)", cell(figure, self.apache))
+            }
             (None, _) => String::new(),
             (_, None) => cell(figure, None),
             (_, Some(Apache { version, flush })) => {

@@ -4,7 +4,6 @@
 //! [`rules`], syncs them as one batch, and only then releases replies, wake-ups and checks.
 //! `docs/architecture.md` is the map.
 
-#[allow(dead_code)]
 mod access;
 mod admin;
 mod arrivals;
@@ -29,5 +28,8 @@ mod vitals;
 mod warnings;
 mod writer;
 
+pub use access::new_secret;
+pub use admin::StoredUsers;
+pub use halfmoon_store::OpenError;
 pub use server::{Addresses, RunError, Server, StartError};
 pub use settings::{Policy, Settings, TlsMode, TlsSettings};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,10 +45,17 @@ pub struct Addresses {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(
-        "listening on {0} would let anyone who can reach it read, send and delete messages; \
-         listen on 127.0.0.1, or pass --allow-anonymous if the network is trusted"
+        "listening on {listen} without users would let anyone who can reach it read, send and \
+         delete messages; run `{}` and start again, or pass --allow-anonymous if the network is trusted",
+        first_user_command(data_dir)
     )]
-    Exposed(IpAddr),
+    Exposed { listen: IpAddr, data_dir: PathBuf },
+    #[error(
+        "the settings ask for access control, but there are no users; run `{}` and start again, \
+         or bring RocketMQ's accounts with `halfmoon user import`",
+        first_user_command(data_dir)
+    )]
+    NoUsers { data_dir: PathBuf },
     #[error(
         "{address} is already in use; stop what is listening there, or pass a different {flag}"
     )]
@@ -68,13 +76,13 @@ pub struct RunError(halfmoon_store::Error);
 impl Server {
     /// Opens the store and binds the ports.
     pub async fn bind(settings: Settings) -> Result<Self, StartError> {
-        if !settings.listen.to_canonical().is_loopback() && !settings.allow_anonymous {
-            return Err(StartError::Exposed(settings.listen));
-        }
         // Clients take an open port for a ready broker, so the store comes first.
         let opening = settings.clone();
         let state = tokio::task::spawn_blocking(move || open(&opening)).await;
         let state = state.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+        if state.users().is_empty() {
+            permit_no_users(&settings)?;
+        }
 
         let ports = Ports::new(&settings)?;
         let ip = settings.listen;
@@ -99,6 +107,11 @@ impl Server {
         let broker = Arc::new(Broker::new(settings, addresses, ports, store, queue));
         users.into_iter().for_each(|(name, user)| broker.access.update(name, Some(user)));
         Ok(Self { broker, writer, remoting, http })
+    }
+
+    /// Whether it serves users only.
+    pub fn has_users(&self) -> bool {
+        !self.broker.access.is_open()
     }
 
     pub fn addresses(&self) -> Addresses {
@@ -161,6 +174,25 @@ impl Server {
             _ => Ok(()),
         }
     }
+}
+
+fn permit_no_users(settings: &Settings) -> Result<(), StartError> {
+    let (listen, data_dir) = (settings.listen, settings.data_dir.clone());
+    if settings.require_users {
+        return Err(StartError::NoUsers { data_dir });
+    }
+    if !listen.to_canonical().is_loopback() && !settings.allow_anonymous {
+        return Err(StartError::Exposed { listen, data_dir });
+    }
+    Ok(())
+}
+
+/// It works as it stands, from any directory.
+fn first_user_command(data_dir: &Path) -> String {
+    let data_dir = std::path::absolute(data_dir).unwrap_or(data_dir.into());
+    let data_dir = data_dir.to_string_lossy();
+    let quoted = shlex::try_quote(&data_dir).unwrap_or_default();
+    format!("halfmoon user add admin --admin --data-dir {quoted}")
 }
 
 fn open(settings: &Settings) -> Result<State, OpenError> {

@@ -13,8 +13,11 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// The address that every port listens on.
     pub listen: IpAddr,
-    /// Permits a `listen` address other than loopback, although anyone can then do anything.
+    /// Permits a `listen` address other than loopback without users, although anyone can then do
+    /// anything.
     pub allow_anonymous: bool,
+    /// Refuses to start without users, even on loopback.
+    pub require_users: bool,
     /// For each port, 0 takes any free one.
     pub namesrv_port: u16,
     pub broker_port: u16,
@@ -74,6 +77,7 @@ impl Default for Settings {
             data_dir: "halfmoon-data".into(),
             listen: Ipv4Addr::LOCALHOST.into(),
             allow_anonymous: false,
+            require_users: false,
             namesrv_port: 9876,
             broker_port: 10911,
             grpc_port: 8081,

@@ -18,6 +18,7 @@
 mod connector;
 mod health;
 mod operations;
+mod users;
 
 use std::error::Error;
 use std::time::Duration;
@@ -26,7 +27,7 @@ use bytes::Bytes;
 pub use halfmoon_protocol::api;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response};
 use hyper_util::client::legacy::Client;
@@ -37,6 +38,7 @@ use serde::de::DeserializeOwned;
 
 use self::connector::Connector;
 pub use self::operations::Export;
+use crate::Credentials;
 use crate::net::{Dialer, tls_objection};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -91,6 +93,7 @@ type Result<T> = std::result::Result<T, AdminError>;
 pub struct Admin {
     address: Authority,
     http: Client<Connector, Full<Bytes>>,
+    credentials: Option<Credentials>,
     who: String,
     why: String,
 }
@@ -117,10 +120,18 @@ impl Admin {
         let address = authority.ok_or_else(|| AdminError::InvalidAddress(address.into()))?;
         let mut pool = Client::builder(TokioExecutor::new());
         let http = pool.pool_idle_timeout(POOL_PATIENCE).build(Connector(dialer));
-        Ok(Self { address, http, who: String::new(), why: String::new() })
+        Ok(Self { address, http, credentials: None, who: String::new(), why: String::new() })
     }
 
-    /// A handle whose changes are in the audit record under the name `who`.
+    /// A handle that signs in as this user. Each request carries the secret itself, so use TLS
+    /// beyond loopback.
+    #[must_use]
+    pub fn credentials(&self, credentials: impl Into<Option<Credentials>>) -> Self {
+        Self { credentials: credentials.into(), ..self.clone() }
+    }
+
+    /// A handle whose changes are in the audit record under the name `who`, if the broker has no
+    /// users.
     #[must_use]
     pub fn acting_as(&self, who: &str) -> Self {
         Self { who: encode(who), ..self.clone() }
@@ -198,7 +209,9 @@ impl Admin {
         path: &str,
         body: Option<Bytes>,
     ) -> Result<Response<Incoming>> {
-        let request = Request::builder()
+        let basic = self.credentials.iter().map(Credentials::to_basic);
+        let request = basic
+            .fold(Request::builder(), |request, basic| request.header(AUTHORIZATION, basic))
             .method(method)
             .uri(format!("http://{}/api/{path}", self.address))
             .header(CONTENT_TYPE, "application/json")

@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use halfmoon_protocol::{Name, names};
 
-use crate::ConnectError;
 use crate::id::random;
 use crate::net::{Cluster, Dialer};
+use crate::{ConnectError, Credentials};
 
 /// Connects with the default [`ConnectOptions`].
 ///
@@ -71,6 +71,14 @@ impl ConnectOptions {
     /// How long one attempt waits for a connection or an answer. The default is 5 s.
     pub fn request_timeout(mut self, request_timeout: Duration) -> Self {
         self.dialer.patience = request_timeout;
+        self
+    }
+
+    /// Signs every request as this user, as RocketMQ's clients do with an access key and a secret
+    /// key. The default, `None`, signs nothing. Name servers check no signature, so a wrong secret
+    /// shows at the first request to a broker.
+    pub fn credentials(mut self, credentials: impl Into<Option<Credentials>>) -> Self {
+        self.dialer.credentials = credentials.into();
         self
     }
 

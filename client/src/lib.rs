@@ -24,6 +24,7 @@
 //! | send if and only if a local transaction commits | [`Client::transactional_producer`], [`TransactionListener`] |
 //! | consume | [`Client::consumer`], [`ConsumerBuilder`] |
 //! | change time-outs and limits | [`ConnectOptions`] |
+//! | sign in | [`ConnectOptions::credentials`] |
 //! | encrypt | `Tls`, with the feature `tls` |
 //!
 //! The client runs on Tokio. It reconnects, refreshes routes and retries by itself, and reports
@@ -62,6 +63,7 @@ pub use error::{
     BoxError, ConnectError, InvalidMessage, JoinError, RequestError, SendError, TopicError,
     TransactionError, VerdictError,
 };
+pub use halfmoon_protocol::Credentials;
 pub use message::Message;
 pub use net::Direct;
 pub use received::{Received, decompress};

@@ -202,3 +202,34 @@ test("a page of another origin on loopback can neither act nor read, but can lin
   assert.deepEqual(await stranger.evaluate(attempts, stage.origin), [true, true, true]);
   assert.deepEqual(await topics(), ["planted"]);
 });
+
+test("once there are users it asks who is there, and follows what they may do", async () => {
+  await page.setViewportSize({ width: 1280, height: 800 });
+  await visit("groups");
+  const rootSecret = stage.halfmoon(["user", "add", "root", "--admin"]).trim();
+  const asRoot = (command) => stage.halfmoonAs("root", rootSecret, command.split(" "));
+  const secret = asRoot("user add alice").trim();
+  asRoot("user grant alice observe --everything");
+  const signIn = async (guess) => {
+    await page.getByLabel("User").fill("alice");
+    await page.getByLabel("Secret").fill(guess);
+    await page.keyboard.press("Enter");
+  };
+
+  await signIn("a guess");
+  await sees("The user or the secret is wrong");
+  await signIn(secret);
+  await page.getByRole("link", { name: "shipping" }).waitFor();
+  assert.equal(await page.evaluate(() => document.cookie), "");
+  assert.ok(!(await page.evaluate(() => JSON.stringify(localStorage))).includes(secret));
+  await visit("trace?find=order-1001");
+  await sees("halfmoon user grant alice subscribe --topic '*'");
+
+  await button("Sign out").click();
+  await sees("Sign in to Halfmoon");
+  await page.reload();
+  await signIn(secret);
+  await button("Sign out").waitFor();
+  asRoot("user remove alice --yes");
+  await sees("Sign in to Halfmoon");
+});

@@ -52,6 +52,12 @@ export async function setStage() {
     context,
     origin: `http://${api}`,
     halfmoon: (args, input) => execFileSync(BINARY, args, { env, input, encoding: "utf8", stdio: "pipe" }),
+    halfmoonAs: (HALFMOON_USER, HALFMOON_SECRET, args) =>
+      execFileSync(BINARY, args, {
+        env: { ...env, HALFMOON_USER, HALFMOON_SECRET },
+        encoding: "utf8",
+        stdio: "pipe",
+      }),
     get: async (path) => (await fetch(`http://${api}/api/${path}`)).json(),
     openShop: () => start(built("debug/examples/troubled_shop"), [server]),
     async strike() {

@@ -30,15 +30,22 @@ export const apiUrl = (segments, query) => `api/${address(segments, query)}`;
 /** @type {typeof address} */
 export const pageUrl = (segments, query) => `#/${address(segments, query)}`;
 
+/** Who the broker takes this browser for. Without users, that is nobody. */
+export const identity = { user: "" };
+
 /**
  * @param {string} url
  * @param {RequestInit} [request]
  */
-async function call(url, request) {
+async function call(url, request = {}) {
+  request.headers = new Headers(request.headers);
+  // Without it, a refusal would open the browser's own prompt for a password.
+  request.headers.set("X-Requested-With", "console");
   const response = await fetch(url, request).catch(() => {
     throw new Problem("unreachable", "the broker does not answer; check that it is running");
   });
   const answer = response.status === 204 ? null : await response.json();
+  if (response.status === 401) dispatchEvent(new Event("signedout"));
   if (!response.ok) throw new Problem(answer.code, answer.message);
   return answer;
 }

@@ -1,6 +1,6 @@
 // The frame around every page: navigation, search, theme and keys. The address says which page shows.
 
-import { get, pageUrl } from "./api.js";
+import { get, identity, Problem, pageUrl } from "./api.js";
 import { fill, go, h, reload } from "./dom.js";
 import { ago, compact } from "./format.js";
 import { audit } from "./pages/audit.js";
@@ -13,6 +13,7 @@ import { trace } from "./pages/trace.js";
 import { transactions, unsettled } from "./pages/transactions.js";
 import { button, failure, heading } from "./parts/basics.js";
 import { icon } from "./parts/icons.js";
+import { signInPage, signOut } from "./parts/sign-in.js";
 
 const POLL_MS = 3000;
 
@@ -61,6 +62,7 @@ const search = h("input", {
   "aria-label": "Find a message by id or business key",
 });
 const connection = h("span", { role: "status" });
+const account = h("span", "account");
 const entries = PAGES.map((page) => {
   const counter = h("span", `badge ${page.path === "jobs" ? "info" : "bad"}`);
   const anchor = h(
@@ -102,9 +104,15 @@ async function showPage() {
 
 async function showCounts() {
   /** @type {Api.Counts | null} */
-  const counts = await get(["counts"]).catch(() => null);
-  const state = counts ? "Live" : "No answer";
-  connection.className = `connection ${counts ? "good" : "bad"}`;
+  let counts = null;
+  let isLive = true;
+  try {
+    counts = await get(["counts"]);
+  } catch (error) {
+    isLive = error instanceof Problem && error.code === "forbidden";
+  }
+  const state = isLive ? "Live" : "No answer";
+  connection.className = `connection ${isLive ? "good" : "bad"}`;
   if (connection.textContent !== state) fill(connection, h("i"), state);
   for (const { page, counter } of entries) {
     const waiting = counts && page.waiting?.(counts);
@@ -163,6 +171,7 @@ fill(
     "topbar",
     h("form", { role: "search", onsubmit: onSearch }, icon("search"), search, h("kbd", {}, "/")),
     connection,
+    account,
     h(
       "button",
       {
@@ -176,9 +185,24 @@ fill(
   ),
   main,
 );
-addEventListener("keydown", onKey);
-for (const show of [showPage, showCounts]) {
-  addEventListener("hashchange", show);
+
+const signedIn = new AbortController();
+const { signal } = signedIn;
+const polling = setInterval(() => document.hidden || showCounts(), POLL_MS);
+addEventListener(
+  "signedout",
+  () => {
+    signedIn.abort();
+    clearInterval(polling);
+    fill(document.body, signInPage());
+    document.title = "Sign in · Halfmoon";
+  },
+  { signal },
+);
+identity.user = (await get(["identity"]).catch(() => null))?.user?.name ?? "";
+if (identity.user) fill(account, h("span", "clipped", identity.user), button("Sign out", signOut, "quiet"));
+addEventListener("keydown", onKey, { signal });
+for (const show of signal.aborted ? [] : [showPage, showCounts]) {
+  addEventListener("hashchange", show, { signal });
   show();
 }
-setInterval(() => document.hidden || showCounts(), POLL_MS);

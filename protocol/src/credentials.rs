@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hmac::{Hmac, Mac};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use sha1::Sha1;
 use smallvec::SmallVec;
 use subtle::ConstantTimeEq;
@@ -24,7 +24,7 @@ const SIGNATURE_BYTES: usize = 20;
 const JAVA_SIGNS_ALL_AFTER: i16 = 399;
 
 /// What RocketMQ calls a secret key. It has no `Display`, and its `Debug` shows nothing of it.
-#[derive(Clone, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Eq, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Secret(String);
 
@@ -43,6 +43,13 @@ impl Secret {
 impl fmt::Debug for Secret {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Secret(..)")
+    }
+}
+
+/// The usual error would quote a secret that was written as a number.
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self).map_err(|_| de::Error::custom("expected text"))
     }
 }
 
@@ -67,6 +74,19 @@ impl Credentials {
     /// The credentials of `user`.
     pub fn new(user: impl Into<Name>, secret: impl Into<String>) -> Self {
         Self { user: user.into(), secret: Secret::new(secret) }
+    }
+
+    /// The `Authorization` of HTTP Basic, which has the secret as it is.
+    pub fn to_basic(&self) -> String {
+        format!("Basic {}", STANDARD.encode(format!("{}:{}", self.user, self.secret.0)))
+    }
+
+    /// Reads what [`to_basic`](Self::to_basic) writes.
+    pub fn from_basic(authorization: &[u8]) -> Option<Self> {
+        let (scheme, encoded) = authorization.split_at_checked("Basic ".len())?;
+        let pair = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
+        let (user, secret) = pair.split_once(':')?;
+        scheme.eq_ignore_ascii_case(b"Basic ").then(|| Self::new(user, secret))
     }
 }
 

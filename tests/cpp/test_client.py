@@ -135,6 +135,8 @@ class CppClientTest(unittest.TestCase):
 
     def start(self, client: Producer | PushConsumer) -> None:
         client.set_namesrv_addr(NAME_SERVER)
+        if "ACCESS_KEY" in os.environ:
+            client.set_session_credentials(os.environ["ACCESS_KEY"], os.environ["SECRET_KEY"], "X")
         client.start()
         RUNNING.append(client)
 

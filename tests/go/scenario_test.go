@@ -30,6 +30,10 @@ const (
 var (
 	everything = consumer.MessageSelector{Type: consumer.TAG, Expression: "*"}
 	instances  atomic.Int32
+	// Empty unless the broker has users. This client sends a token without signing it.
+	credentials = primitive.Credentials{
+		AccessKey: os.Getenv("ACCESS_KEY"), SecretKey: os.Getenv("SECRET_KEY"), SecurityToken: "unused",
+	}
 )
 
 func TestMain(m *testing.M) {
@@ -53,7 +57,8 @@ func begin(t *testing.T, queues int) *scenario {
 	t.Parallel()
 	s := &scenario{T: t, topic: t.Name(), group: "readers-" + t.Name()}
 	var err error
-	s.admin, err = admin.NewAdmin(admin.WithResolver(primitive.NewEnvResolver()))
+	s.admin, err = admin.NewAdmin(
+		admin.WithResolver(primitive.NewEnvResolver()), admin.WithCredentials(credentials))
 	require.NoError(t, err)
 	require.NoError(t, s.admin.CreateTopic(context.Background(),
 		admin.WithBrokerAddrCreate(os.Getenv("BROKER_ADDR")), admin.WithTopicCreate(s.topic),
@@ -78,6 +83,7 @@ func newInstance() string {
 func (s *scenario) producerOptions() []producer.Option {
 	return []producer.Option{
 		producer.WithNsResolver(primitive.NewEnvResolver()),
+		producer.WithCredentials(credentials),
 		producer.WithInstanceName(newInstance()),
 		producer.WithGroupName("writers-" + s.topic),
 		producer.WithSendMsgTimeout(deadline),
@@ -119,6 +125,7 @@ func (s *scenario) consume(
 ) *inbox {
 	reader, err := rocketmq.NewPushConsumer(append([]consumer.Option{
 		consumer.WithNsResolver(primitive.NewEnvResolver()),
+		consumer.WithCredentials(credentials),
 		consumer.WithInstance(newInstance()),
 		consumer.WithGroupName(s.group),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use halfmoon_protocol::api::{self, Grant};
 use halfmoon_protocol::credentials::{self, SigningKey};
+use halfmoon_protocol::remoting::Frame;
 use halfmoon_protocol::{Credentials, Name, Secret};
 use halfmoon_store::tables::User;
 use parking_lot::{Mutex, RwLock};
@@ -33,8 +34,8 @@ const DATE_TOLERANCE: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denied {
     #[error(
-        "this broker has users, and the request is from none; give the client a user's name and \
-         secret, as its access key and secret key"
+        "this broker has users, and the request is from none; give a client a user's name and secret \
+         as its access key and secret key, or these commands with `halfmoon context add`"
     )]
     Unsigned,
     #[error("the user or the secret is wrong; check both, and see `halfmoon user list`")]
@@ -53,6 +54,13 @@ impl Denied {
     pub fn not_allowed(user: &Name, need: Need<'_>) -> Self {
         Self::NotAllowed { user: user.clone(), grant: need.to_string() }
     }
+}
+
+/// 160 random bits, in characters that no file format or shell treats specially.
+pub fn new_secret() -> Secret {
+    let mut bytes = [0; 20];
+    getrandom::fill(&mut bytes).expect("the operating system has random numbers");
+    Secret::new(hex::encode(bytes))
 }
 
 struct Account {
@@ -167,7 +175,7 @@ impl Access {
         &self,
         from: IpAddr,
         known: &Caller,
-        request: &halfmoon_protocol::remoting::Frame,
+        request: &Frame,
     ) -> Result<Caller, Denied> {
         let user = credentials::signer_of_request(request).ok_or(Denied::Unsigned)?;
         match &known.0 {
@@ -181,6 +189,7 @@ impl Access {
 
     /// The sender of a gRPC call that has this `authorization` and this `x-mq-date-time`. On an
     /// open broker that is nobody, whatever they say.
+    #[allow(dead_code)]
     pub fn sender_of_call(
         &self,
         from: IpAddr,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use halfmoon_protocol::api::{Grant, Permission, Scope};
 use halfmoon_protocol::names;
+use halfmoon_protocol::remoting::tools::TOOLS_GROUP;
 
 /// What a request acts on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +63,10 @@ impl<'a> Need<'a> {
             _ if self == Need::publish(names::TRACE_TOPIC) => {
                 grants.iter().any(|grant| grant.permission != Permission::Observe)
             }
+            // Tools watch a topic as this group, to which nothing is owed.
+            _ if self == Need::join(TOOLS_GROUP) => grants.iter().any(|grant| {
+                matches!(grant.permission, Permission::Subscribe | Permission::Administer)
+            }),
             // Another group may be the one that deals with a group's dead letters.
             Self::To(Permission::Subscribe | Permission::Observe, Resource::Topic(topic))
             | Self::Any(Resource::Topic(topic))
@@ -182,6 +187,14 @@ mod tests {
         let need = Need::publish(names::TRACE_TOPIC);
         assert!(need.is_met_by(&on_group(Subscribe, "shipping")));
         assert!(!need.is_met_by(&on_topic(Observe, "*")));
+    }
+
+    #[test]
+    fn every_reader_may_watch_as_a_tool_but_not_read_what_others_left_there() {
+        assert!(Need::join(TOOLS_GROUP).is_met_by(&on_topic(Subscribe, "orders")));
+        assert!(!Need::join(TOOLS_GROUP).is_met_by(&on_topic(Publish, "orders")));
+        let retries = names::retry_topic(TOOLS_GROUP);
+        assert!(!Need::read(&retries).is_met_by(&on_topic(Subscribe, "orders")));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use halfmoon_protocol::{Name, QueueId};
 
 use super::groups::LADDER_STEPS;
 use super::owed::Owed;
+use crate::access::Denied;
 use crate::broker::Failure;
 use crate::rules::{Refusal, UserRefusal};
 
@@ -54,8 +55,16 @@ pub enum AdminError {
     Unmeasurable(std::io::Error),
     #[error("writes are waiting for the disk; see `halfmoon doctor`")]
     WriterBehind,
+    #[error("a broker takes its first user only over loopback; run this on the broker's machine")]
+    FirstUserFromAfar,
     #[error(transparent)]
     Failed(#[from] Failure),
+}
+
+impl From<Denied> for AdminError {
+    fn from(denied: Denied) -> Self {
+        Failure::Refused(Refusal::Denied(denied)).into()
+    }
 }
 
 impl AdminError {
@@ -84,6 +93,7 @@ impl AdminError {
             Self::ItemCount(_) | Self::Invalid(_) | Self::Filter(_) => Invalid,
             Self::NoSuchTransaction(_) => NotFound,
             Self::AmbiguousId(_) => Conflict,
+            Self::FirstUserFromAfar => Forbidden,
             Self::Failed(Failure::Refused(refusal)) => match refusal {
                 Refusal::NoSuchTopic(_) | Refusal::NoSuchGroup(_) | Refusal::NoSuchJob(_) => {
                     NotFound
@@ -91,7 +101,9 @@ impl AdminError {
                 Refusal::InvalidName(_) | Refusal::ReservedTopic(_) | Refusal::QueueCount(_) => {
                     Invalid
                 }
-                Refusal::Denied(_) => Forbidden,
+                Refusal::Denied(Denied::NotAllowed { .. }) => Forbidden,
+                Refusal::Denied(Denied::TooManyGuesses) => TooManyGuesses,
+                Refusal::Denied(_) => Unauthenticated,
                 Refusal::User(UserRefusal::NotFound(_) | UserRefusal::NotGranted { .. }) => {
                     NotFound
                 }

@@ -22,6 +22,7 @@ mod timeline;
 mod topics;
 mod trace;
 mod transactions;
+mod users;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -31,6 +32,7 @@ use halfmoon_store::Store;
 use halfmoon_store::tables::{Counters, Group, Head, Topic};
 
 pub use self::error::AdminError;
+pub use self::users::StoredUsers;
 use crate::Settings;
 use crate::broker::Broker;
 

@@ -1,52 +1,61 @@
 //! The routes of the API. Each hands its request to one operation of [`Admin`].
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, NoContent, Response};
-use axum::{Json, Router};
 use halfmoon_protocol::Name;
 use halfmoon_protocol::api::{self, ExportFormat, Page, PageRequest};
 use serde_json::json;
 
 use super::extract::{Caller, Filtered};
-use super::health;
+use super::guard::*;
 use super::openapi::{Operation, Returns, Routes};
+use super::{health, sign_in, users};
+use crate::access::{Need, Resource};
 use crate::admin::{Admin, AdminError};
 
 pub type Answer<T> = Result<Json<T>, AdminError>;
 
 #[rustfmt::skip]
-pub fn routes() -> Router<Admin> {
+pub fn routes() -> Routes {
     Routes::new()
-        .add("GET /api/topics", "List the topics", topics)
-        .add("POST /api/topics", "Create a topic", create_topic)
-        .add("GET /api/topics/{topic}", "Show a topic", topic)
-        .add("DELETE /api/topics/{topic}", "Delete a topic", delete_topic)
-        .add("GET /api/groups", "List the consumer groups", groups)
-        .add("POST /api/groups", "Create a group", create_group)
-        .add("GET /api/groups/{group}", "Show a group", group)
-        .add("DELETE /api/groups/{group}", "Delete a group", delete_group)
-        .add("PUT /api/groups/{group}/retries", "Set a group's retries", set_retries)
-        .add("PUT /api/groups/{group}/fifo", "Make a group FIFO, or not", set_fifo)
-        .add("POST /api/groups/{group}/reset", "Move a group to an instant", reset)
-        .add("PUT /api/groups/{group}/dead-letter-reader", "Choose who closes them", set_reader)
-        .add("GET /api/groups/{group}/dead-letters", "List open dead letters", dead_letters)
-        .add("GET /api/groups/{group}/dead-letters/export", "Export open dead letters", export)
-        .add("GET /api/trace", "Find messages, each with its timeline", trace)
-        .add("GET /api/transactions", "List unsettled transactions", transactions)
-        .add("GET /api/counts", "Count what waits for an operator", counts)
-        .add("GET /api/jobs", "List the jobs, newest first", jobs)
-        .add("POST /api/jobs", "Start a job", start_job)
-        .add("POST /api/jobs/preview", "Say what a job would do", preview_job)
-        .add("GET /api/jobs/{job}", "Show a job", job)
-        .add("GET /api/jobs/{job}/results", "List what a job did to each message", job_results)
-        .add("POST /api/jobs/{job}/cancel", "Cancel a job", cancel_job)
-        .add("GET /api/audit", "List the audit record, newest first", audit)
-        .add("GET /api/status", "Show the broker at a glance", health::status)
-        .add("GET /api/status/history", "List recent samples, oldest first", health::history)
-        .add("GET /api/doctor", "List what is wrong, with remedies", health::doctor)
-        .described_at("/api/openapi.json")
+        .add("GET /api/topics", OBSERVER, "List the topics", topics)
+        .add("POST /api/topics", BY_HANDLER, "Create a topic", create_topic)
+        .add("GET /api/topics/{topic}", OBSERVE_IT, "Show a topic", topic)
+        .add("DELETE /api/topics/{topic}", ADMINISTER_IT, "Delete a topic", delete_topic)
+        .add("GET /api/groups", OBSERVER, "List the consumer groups", groups)
+        .add("POST /api/groups", BY_HANDLER, "Create a group", create_group)
+        .add("GET /api/groups/{group}", OBSERVE_IT, "Show a group", group)
+        .add("DELETE /api/groups/{group}", ADMINISTER_IT, "Delete a group", delete_group)
+        .add("PUT /api/groups/{group}/retries", ADMINISTER_IT, "Set a group's retries", set_retries)
+        .add("PUT /api/groups/{group}/fifo", ADMINISTER_IT, "Make a group FIFO, or not", set_fifo)
+        .add("POST /api/groups/{group}/reset", ADMINISTER_IT, "Move a group to an instant", reset)
+        .add("PUT /api/groups/{group}/dead-letter-reader", ADMINISTER_IT, "Choose who closes them", set_reader)
+        .add("GET /api/groups/{group}/dead-letters", OBSERVE_IT, "List open dead letters", dead_letters)
+        .add("GET /api/groups/{group}/dead-letters/export", READ_IT, "Export open dead letters", export)
+        .add("GET /api/trace", SEARCHER, "Find messages, each with its timeline", trace)
+        .add("GET /api/transactions", OBSERVER, "List unsettled transactions", transactions)
+        .add("GET /api/counts", OBSERVER, "Count what waits for an operator", counts)
+        .add("GET /api/jobs", OBSERVER, "List the jobs, newest first", jobs)
+        .add("POST /api/jobs", BY_HANDLER, "Start a job", start_job)
+        .add("POST /api/jobs/preview", BY_HANDLER, "Say what a job would do", preview_job)
+        .add("GET /api/jobs/{job}", BY_HANDLER, "Show a job", job)
+        .add("GET /api/jobs/{job}/results", BY_HANDLER, "List what a job did to each message", job_results)
+        .add("POST /api/jobs/{job}/cancel", BY_HANDLER, "Cancel a job", cancel_job)
+        .add("GET /api/audit", OBSERVER, "List the audit record, newest first", audit)
+        .add("GET /api/status", OBSERVER, "Show the broker at a glance", health::status)
+        .add("GET /api/status/history", OBSERVER, "List recent samples, oldest first", health::history)
+        .add("GET /api/doctor", OBSERVER, "List what is wrong, with remedies", health::doctor)
+        .add("GET /api/users", ADMINISTRATOR, "List the users", users::users)
+        .add("POST /api/users", ADMINISTRATOR, "Add users, all or none", users::add_users)
+        .add("POST /api/users/{user}/grant", ADMINISTRATOR, "Give a user grants", users::grant)
+        .add("POST /api/users/{user}/revoke", ADMINISTRATOR, "Take grants away", users::revoke)
+        .add("DELETE /api/users/{user}", ADMINISTRATOR, "Remove a user", users::remove_user)
+        .add("GET /api/identity", ANY_USER, "Say who is asking", sign_in::identity)
+        .add("POST /api/sign-in", ANYONE, "Exchange credentials for a cookie", sign_in::sign_in)
+        .add("POST /api/sign-out", ANYONE, "End the cookie's sign-in", sign_in::sign_out)
 }
 
 async fn topics(State(admin): State<Admin>) -> Answer<Vec<api::Topic>> {
@@ -56,8 +65,10 @@ async fn topics(State(admin): State<Admin>) -> Answer<Vec<api::Topic>> {
 async fn create_topic(
     State(admin): State<Admin>,
     Caller(actor): Caller,
+    permit: Permit,
     Json(topic): Json<api::NewTopic>,
 ) -> Answer<api::TopicDetail> {
+    permit.check(Need::administer(Resource::Topic(&topic.name)))?;
     admin.create_topic(topic, actor).await.map(Json)
 }
 
@@ -81,8 +92,10 @@ async fn groups(State(admin): State<Admin>) -> Answer<Vec<api::Group>> {
 async fn create_group(
     State(admin): State<Admin>,
     Caller(actor): Caller,
+    permit: Permit,
     Json(group): Json<api::NewGroup>,
 ) -> Answer<api::GroupDetail> {
+    permit.check(Need::administer(Resource::Group(&group.name)))?;
     admin.create_group(group, actor).await.map(Json)
 }
 
@@ -168,11 +181,21 @@ async fn jobs(
     admin.jobs(page).await.map(Json)
 }
 
+/// A job on dead letters is their group's. One on transactions may touch any topic.
+fn subject_of(action: api::Action, group: &Option<Name>) -> Resource<'_> {
+    match (action, group) {
+        (api::Action::Replay | api::Action::Discard, Some(group)) => Resource::Group(group),
+        _ => Resource::Broker,
+    }
+}
+
 async fn start_job(
     State(admin): State<Admin>,
     Caller(actor): Caller,
+    permit: Permit,
     Json(job): Json<api::NewJob>,
 ) -> Answer<api::Job> {
+    permit.check(Need::administer(subject_of(job.action, &job.group)))?;
     admin.start_job(job, actor).await.map(Json)
 }
 
@@ -180,20 +203,27 @@ async fn preview_job(
     State(admin): State<Admin>,
     Query(page): Query<PageRequest>,
     Caller(actor): Caller,
+    permit: Permit,
     Json(job): Json<api::NewJob>,
 ) -> Answer<Page<api::JobResult>> {
+    permit.check(Need::observe(subject_of(job.action, &job.group)))?;
     admin.preview_job(job, page, actor).await.map(Json)
 }
 
-async fn job(State(admin): State<Admin>, Path(job): Path<u64>) -> Answer<api::Job> {
-    admin.job(job).await.map(Json)
+async fn job(State(admin): State<Admin>, Path(job): Path<u64>, permit: Permit) -> Answer<api::Job> {
+    let job = admin.job(job).await?;
+    permit.check(Need::observe(subject_of(job.action, &job.group)))?;
+    Ok(Json(job))
 }
 
 async fn job_results(
     State(admin): State<Admin>,
     Path(job): Path<u64>,
     Query(page): Query<PageRequest>,
+    permit: Permit,
 ) -> Answer<Page<api::JobResult>> {
+    let api::Job { action, group, .. } = admin.job(job).await?;
+    permit.check(Need::observe(subject_of(action, &group)))?;
     admin.job_results(job, page).await.map(Json)
 }
 
@@ -201,8 +231,11 @@ async fn cancel_job(
     State(admin): State<Admin>,
     Path(job): Path<u64>,
     Caller(actor): Caller,
+    permit: Permit,
     _: Json<api::Nothing>,
 ) -> Answer<api::Job> {
+    let api::Job { action, group, .. } = admin.job(job).await?;
+    permit.check(Need::administer(subject_of(action, &group)))?;
     admin.cancel_job(job, actor).await.map(Json)
 }
 

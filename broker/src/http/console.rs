@@ -1,10 +1,10 @@
 //! Serves the web console, whose files are part of the binary. It acts through the API alone.
 
-use axum::Router;
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::routing::get;
 
-use crate::admin::Admin;
+use super::guard::ANYONE;
+use super::openapi::Routes;
 
 /// Only our own files and API. Trusted Types, with no policy allowed, make the browser refuse any
 /// attempt to turn a string into markup.
@@ -26,14 +26,14 @@ const FILES: &[(&str, &str, &str)] = files! {
     "text/javascript; charset=utf-8":
         "main.js" "api.js" "dom.js" "format.js"
         "parts/basics.js" "parts/body.js" "parts/chart.js" "parts/dialog.js" "parts/icons.js"
-        "parts/repairs.js" "parts/table.js"
+        "parts/repairs.js" "parts/sign-in.js" "parts/table.js"
         "pages/audit.js" "pages/dead-letters.js" "pages/groups.js" "pages/jobs.js"
         "pages/overview.js" "pages/topics.js" "pages/trace.js" "pages/transactions.js";
 };
 
-pub fn routes() -> Router<Admin> {
-    FILES.iter().fold(Router::new(), |router, &(path, kind, content)| {
+pub fn routes(routes: Routes) -> Routes {
+    FILES.iter().fold(routes, |routes, &(path, kind, content)| {
         let headers = [(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY)];
-        router.route(path.trim_end_matches("index.html"), get((headers, content)))
+        routes.add_plain(path.trim_end_matches("index.html"), ANYONE, get((headers, content)))
     })
 }

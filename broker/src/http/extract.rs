@@ -10,6 +10,7 @@ use halfmoon_store::tables::Actor;
 use percent_encoding::percent_decode;
 use serde::de::DeserializeOwned;
 
+use super::guard::Permit;
 use super::problem;
 
 const WHO_CHARACTERS: usize = 100;
@@ -39,7 +40,8 @@ impl<State: Sync> FromRequestParts<State> for Caller {
         }
         let address = request.extensions.get().map(|ConnectInfo(it): &ConnectInfo<SocketAddr>| it);
         let address = address.map(ToString::to_string).unwrap_or_default();
-        let who = who.as_ref().unwrap_or(&address).into();
+        let user = request.extensions.get().and_then(|permit: &Permit| permit.caller.name());
+        let who = user.cloned().unwrap_or_else(|| who.as_ref().unwrap_or(&address).into());
         Ok(Self(Actor { who, address, via: Via::Api, why }))
     }
 }

@@ -1,21 +1,23 @@
 //! The routes that tell how the broker is doing, to people, to Prometheus and to supervisors.
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::{Json, Router};
 use halfmoon_protocol::api;
 
 use super::api::Answer;
+use super::guard::{ANYONE, OBSERVER};
+use super::openapi::Routes;
 use crate::admin::{Admin, AdminError};
 
 /// Those that are not JSON, and so no part of the API's description.
-pub fn routes() -> Router<Admin> {
-    Router::new()
-        .route("/metrics", get(metrics))
-        .route("/healthz", get("alive\n"))
-        .route("/readyz", get(readiness))
+pub fn routes(routes: Routes) -> Routes {
+    routes
+        .add_plain("/metrics", OBSERVER, get(metrics))
+        .add_plain("/healthz", ANYONE, get("alive\n"))
+        .add_plain("/readyz", ANYONE, get(readiness))
 }
 
 pub async fn status(State(admin): State<Admin>) -> Answer<api::Status> {

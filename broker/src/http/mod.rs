@@ -4,17 +4,20 @@
 mod api;
 mod console;
 mod extract;
+mod guard;
 mod health;
 mod openapi;
 mod problem;
 mod same_origin;
+mod sign_in;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{ConnectInfo, DefaultBodyLimit};
 use axum::middleware;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -35,10 +38,10 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// Answers requests until `stop`, and gives those under way a moment to finish.
 pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: CancellationToken) {
-    let hosts = same_origin::Hosts::new(&broker.settings);
-    let app = api::routes()
-        .merge(health::routes())
-        .merge(console::routes())
+    let hosts = same_origin::Hosts::new(&broker);
+    let app = console::routes(health::routes(api::routes()))
+        .described_at("/api/openapi.json")
+        .layer(Extension(sign_in::SignIns::new(broker.clone())))
         .layer(DefaultBodyLimit::max(REQUEST_BYTES))
         .layer(middleware::map_response(problem::from_rejection))
         .layer(middleware::from_fn_with_state(hosts, same_origin::guard))
@@ -50,7 +53,6 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: Cancellatio
 async fn serve_one(stream: Stream, app: Router) {
     let (link, app) = (stream.link().clone(), TowerToHyperService::new(app));
     let service = service_fn(|mut request: hyper::Request<_>| {
-        link.trust();
         request.extensions_mut().insert(ConnectInfo(link.peer));
         request.extensions_mut().insert(link.clone());
         app.call(request)

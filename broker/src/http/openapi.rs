@@ -1,18 +1,20 @@
-//! Routes that describe themselves. Adding one puts it both in the router and in the OpenAPI
+//! Routes that describe themselves. Adding one puts it both in the router, behind its guard,
+//! and in the OpenAPI
 //! description, where what it takes and returns comes from its handler's signature.
 
 use axum::extract::{Path, Query, State};
 use axum::handler::Handler;
-use axum::http::Method;
+use axum::http::{HeaderMap, Method};
 use axum::response::NoContent;
-use axum::routing::{get, on};
-use axum::{Json, Router};
+use axum::routing::{MethodRouter, get, on};
+use axum::{Extension, Json, Router, middleware};
 use halfmoon_protocol::api;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::extract::{Caller, Filtered};
+use super::guard::{ANY_USER, Needs, Permit, guard};
 use crate::admin::{Admin, AdminError};
 
 const SCHEMAS: &str = "/components/schemas";
@@ -31,13 +33,19 @@ impl Routes {
     }
 
     /// Adds a route such as `GET /api/topics`.
-    pub fn add<H, Marker: 'static, Parts>(mut self, route: &str, summary: &str, handler: H) -> Self
+    pub fn add<H, Marker: 'static, Parts>(
+        mut self,
+        route: &str,
+        needs: Needs,
+        summary: &str,
+        handler: H,
+    ) -> Self
     where
         H: Handler<Marker, Admin> + Signature<Parts>,
     {
         let (method, path) = route.split_once(' ').expect("a route has a method and a path");
         let filter = method.parse().ok().and_then(|method: Method| method.try_into().ok());
-        self.router = self.router.route(path, on(filter.expect("the method is known"), handler));
+        self = self.add_plain(path, needs, on(filter.expect("the method is known"), handler));
 
         let problem = self.schemas.subschema_for::<api::Problem>();
         let json = json!({
@@ -48,7 +56,17 @@ impl Routes {
         });
         let mut operation = Operation { json, path, schemas: &mut self.schemas };
         H::describe(&mut operation);
+        if let Needs::Nothing = needs {
+            operation.json["security"] = json!([]);
+        }
         self.paths[path][method.to_lowercase()] = operation.json;
+        self
+    }
+
+    /// Adds a route that is not JSON, and so no part of the description.
+    pub fn add_plain(mut self, path: &str, needs: Needs, handler: MethodRouter<Admin>) -> Self {
+        let guarded = handler.route_layer(middleware::from_fn_with_state(needs, guard));
+        self.router = self.router.route(path, guarded);
         self
     }
 
@@ -63,9 +81,13 @@ impl Routes {
             "openapi": "3.1.0",
             "info": {"title": "Halfmoon", "version": env!("CARGO_PKG_VERSION")},
             "paths": self.paths,
-            "components": {"schemas": self.schemas.take_definitions(true)},
+            "security": [{"user": []}],
+            "components": {
+                "schemas": self.schemas.take_definitions(true),
+                "securitySchemes": {"user": {"type": "http", "scheme": "basic"}},
+            },
         });
-        self.router.route(path, get(Json(description)))
+        self.add_plain(path, ANY_USER, get(Json(description))).router
     }
 }
 
@@ -110,6 +132,9 @@ pub trait Takes {
 }
 
 impl Takes for State<Admin> {}
+impl Takes for Permit {}
+impl Takes for HeaderMap {}
+impl<T> Takes for Extension<T> {}
 
 impl<T: JsonSchema> Takes for Path<T> {
     fn describe(operation: &mut Operation<'_>) {
@@ -193,4 +218,4 @@ macro_rules! signatures {
     )*};
 }
 
-signatures!((A)(A, B)(A, B, C)(A, B, C, D));
+signatures!((A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E));

@@ -11,6 +11,8 @@ use crate::admin::AdminError;
 pub fn response(code: ProblemCode, message: impl Into<String>) -> Response {
     let status = match code {
         ProblemCode::Invalid => StatusCode::BAD_REQUEST,
+        ProblemCode::Unauthenticated => StatusCode::UNAUTHORIZED,
+        ProblemCode::TooManyGuesses => StatusCode::TOO_MANY_REQUESTS,
         ProblemCode::Forbidden => StatusCode::FORBIDDEN,
         ProblemCode::NotFound => StatusCode::NOT_FOUND,
         ProblemCode::Conflict | ProblemCode::StillOwed => StatusCode::CONFLICT,

@@ -1,7 +1,8 @@
-//! Keeps web pages of other origins away from the API, which has no users and so trusts whoever can
-//! connect. A browser connects for any page that it shows, to loopback too.
+//! Keeps web pages of other origins away from the API. A browser connects for any page that it
+//! shows, to loopback too, and brings the cookie of a sign-in.
 //!
-//! - A page can point its own DNS name at this machine, so `Host` must be a name that is ours.
+//! - A page can point its own DNS name at this machine, so `Host` must be a name that is ours,
+//!   unless there are users: that name has no cookie.
 //! - A browser says which page is asking, in `Origin` or `Sec-Fetch-Site`, and it must be ours.
 //! - One that says neither still cannot send JSON, `PUT` or `DELETE` elsewhere without asking leave,
 //!   which is never given. So every `POST` must take its body through `Json`, which demands the type.
@@ -21,7 +22,8 @@ use halfmoon_protocol::Name;
 use halfmoon_protocol::api::ProblemCode;
 
 use super::problem;
-use crate::Settings;
+use crate::access::Access;
+use crate::broker::Broker;
 use crate::ports::Link;
 
 /// Forbid caching, framing, embedding and guessing at the type of any answer, unless it has its own.
@@ -38,11 +40,13 @@ const ANSWER_HEADERS: [(HeaderName, &str); 5] = [
 #[derive(Clone)]
 pub struct Hosts {
     advertised: Option<Name>,
+    access: Access,
 }
 
 impl Hosts {
-    pub fn new(settings: &Settings) -> Self {
-        Self { advertised: settings.advertised_host.as_deref().map(Name::new) }
+    pub fn new(broker: &Broker) -> Self {
+        let advertised = broker.settings.advertised_host.as_deref().map(Name::new);
+        Self { advertised, access: broker.access.clone() }
     }
 
     fn contains(&self, host: &str) -> bool {
@@ -55,7 +59,8 @@ impl Hosts {
         let text =
             |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text("host").unwrap_or_default();
-        if !host.parse().is_ok_and(|authority: Authority| self.contains(authority.host())) {
+        let is_known = host.parse().is_ok_and(|it: Authority| self.contains(it.host()));
+        if !is_known && self.access.is_open() {
             return Some(
                 "the broker does not answer to this host name; use its IP address, localhost, or \
                  the name that it was given with --advertise",
@@ -73,6 +78,9 @@ impl Hosts {
 }
 
 pub async fn guard(State(hosts): State<Hosts>, request: Request, next: Next) -> Response {
+    if hosts.access.is_open() {
+        request.extensions().get().inspect(|link: &&Arc<Link>| link.trust());
+    }
     let mut response = match hosts.objection(&request) {
         Some(objection) => problem::response(ProblemCode::Forbidden, objection),
         None => next.run(request).await,

@@ -56,7 +56,7 @@ pub use self::schedule::{Delay, Recall};
 pub use self::tally::{Measure, Spread, Tally};
 pub use self::topics::{DeleteTopic, Destination, PutTopic};
 pub use self::transactions::{Claim, Prepare, Settle, Settled};
-pub use self::users::{AsUser, ChangeUsers, UserRefusal, validate_user};
+pub use self::users::{AsUser, ChangeUsers, UserRefusal, validate_grant, validate_user};
 use self::{counts::CountChanges, open_halves::OpenHalves, refusal::Stop};
 use crate::Policy;
 

@@ -23,8 +23,8 @@ pub enum UserRefusal {
     )]
     InvalidName(Name),
     #[error(
-        "the secret of {0} cannot be used; give {range:?} bytes, with no control character",
-        range = limits::SECRET_BYTES
+        "the secret of {0} cannot be used; give {least} to {most} bytes, with no control character",
+        least = limits::SECRET_BYTES.start(), most = limits::SECRET_BYTES.end()
     )]
     InvalidSecret(Name),
     #[error(
@@ -46,7 +46,7 @@ pub enum UserRefusal {
     )]
     TooMany,
     #[error(
-        "no user would be left who can manage users; first add an administrator, with \
+        "that would leave nobody who can manage users; first add an administrator, with \
          `halfmoon user add NAME --admin`"
     )]
     NoAdministrator,
@@ -106,6 +106,15 @@ impl Rule for ChangeUsers {
 }
 
 impl ChangeUsers {
+    pub fn names(&self) -> Vec<Name> {
+        match self {
+            Self::Add(users) => users.iter().map(|user| user.name.clone()).collect(),
+            Self::Grant(name, _) | Self::Revoke(name, _) | Self::Remove { name, .. } => {
+                vec![name.clone()]
+            }
+        }
+    }
+
     /// What becomes of each user that it names.
     fn changes(
         self,
@@ -167,7 +176,8 @@ pub fn validate_user(NewUser { name, secret, grants }: &NewUser) -> Result<(), U
     grants.iter().try_for_each(validate_grant)
 }
 
-fn validate_grant(grant: &Grant) -> Result<(), UserRefusal> {
+/// Accepts a grant that can apply to something.
+pub fn validate_grant(grant: &Grant) -> Result<(), UserRefusal> {
     let (kind, pattern) = match &grant.on {
         Scope::Everything => return Ok(()),
         Scope::Group(_) if grant.permission == Permission::Publish => {

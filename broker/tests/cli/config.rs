@@ -44,6 +44,7 @@ delay-levels = ["1s", "30s", "2m", "1h"]
 fn shop_settings() -> Value {
     json!({
         "data-dir": "/srv/数据", "listen": "127.0.0.1", "allow-anonymous": false,
+        "require-users": false,
         "namesrv-port": 9876, "broker-port": 20911, "http-port": 9877, "advertise": "10.0.0.5",
         "broker-name": "broker-b", "cluster-name": "Shop", "name-servers": "ns1:9876,10.0.0.9:9877",
         "auto-create-topics": false, "first-check": "2s500ms", "check-interval": "1m",
@@ -107,9 +108,6 @@ fn each_key_of_a_broker_conf_is_reported_and_no_secret_is() {
 fn security_and_replication_keys_that_cannot_be_honoured_stop_the_start() {
     let shell = Shell::new();
     for line in [
-        "aclEnable=true",
-        "aclEnable = TRUE # since the audit",
-        "authenticationEnabled=true ",
         "tls.config.file=/etc/rocketmq/tls.properties",
         "brokerPermission=4",
         "brokerRole=SYNC_MASTER",

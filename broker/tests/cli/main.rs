@@ -16,3 +16,4 @@ mod shop;
 mod tls;
 mod topics;
 mod txn;
+mod users;

@@ -55,7 +55,7 @@ fn a_long_broker_conf_is_reported_in_a_few_lines_with_its_warnings() {
         &log,
         &["applied 1 key (brokerIP1)", "ignored 401 keys", "maxMessageSize is ignored"],
     );
-    assert_says(&log, &["192.0.2.7", "--listen 0.0.0.0 --allow-anonymous"]);
+    assert_says(&log, &["192.0.2.7", "--listen 0.0.0.0"]);
     assert!(log.lines().count() < 10 && !log.contains("hunter2"), "{log}");
 }
 

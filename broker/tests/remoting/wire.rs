@@ -6,12 +6,13 @@ use std::time::Duration;
 use bytes::BytesMut;
 use halfmoon::{Addresses, Policy, Server, Settings};
 use halfmoon_client::admin::Admin;
+use halfmoon_protocol::credentials::SigningKey;
 use halfmoon_protocol::remoting::bodies::{self, ConsumeStyle, Heartbeat, Sharing, StartFrom};
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{self, CheckTransaction, EndTransaction, Pull, Sent};
 use halfmoon_protocol::remoting::record::Record;
 use halfmoon_protocol::remoting::{Frame, Kind, PullFlags};
-use halfmoon_protocol::{OffsetId, Position, Verdict, names, properties};
+use halfmoon_protocol::{Credentials, OffsetId, Position, Verdict, names, properties};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -25,7 +26,7 @@ pub const GROUP: &str = "shipping";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Broker {
-    addresses: Addresses,
+    pub addresses: Addresses,
     stop: oneshot::Sender<()>,
     running: JoinHandle<()>,
     dir: TempDir,
@@ -72,7 +73,13 @@ impl Broker {
 
     pub async fn connect(&self) -> Wire {
         let socket = TcpStream::connect(self.addresses.broker).await.unwrap();
-        Wire { socket, input: BytesMut::new(), requests: VecDeque::new(), last_opaque: 0 }
+        Wire {
+            socket,
+            input: BytesMut::new(),
+            requests: VecDeque::new(),
+            last_opaque: 0,
+            signer: None,
+        }
     }
 
     pub async fn producer(&self, client: &str) -> Wire {
@@ -170,10 +177,19 @@ pub struct Wire {
     /// What the broker asked while a response was awaited.
     requests: VecDeque<Frame>,
     last_opaque: i32,
+    signer: Option<Credentials>,
 }
 
 impl Wire {
-    pub async fn write(&mut self, frame: Frame) {
+    #[allow(dead_code, reason = "only the tests of access sign")]
+    pub fn signing_as(self, user: Option<&Credentials>) -> Self {
+        Self { signer: user.cloned(), ..self }
+    }
+
+    pub async fn write(&mut self, mut frame: Frame) {
+        if let Some(Credentials { user, secret }) = &self.signer {
+            SigningKey::new(secret).sign(user, &mut frame);
+        }
         self.last_opaque += 1;
         let mut bytes = Vec::new();
         Frame { opaque: self.last_opaque, ..frame }.encode(&mut bytes);

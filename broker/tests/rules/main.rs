@@ -12,4 +12,5 @@ mod repairs;
 mod retries;
 mod timers;
 mod transactions;
+mod users;
 mod world;

@@ -4,8 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use halfmoon::rules::{
-    Backoff, Check, Claim, CommitOffsets, Delay, Destination, Prepare, Proposal, Publish, Refusal,
-    ReportFailure, Settle, Settled, State, Tick,
+    self, Backoff, Check, Claim, CommitOffsets, Delay, Destination, Prepare, Proposal, Publish,
+    Refusal, ReportFailure, Settle, Settled, State, Tick,
 };
 use halfmoon_protocol::{
     Message, Position, QueueId, QueueOffset, Timestamp, Verdict, names, properties,
@@ -118,6 +118,13 @@ impl World {
     pub fn stage<P: Proposal>(&mut self, proposal: P) -> Result<P::Output, Refusal> {
         let now = self.now;
         self.state().apply(proposal.into(), now).unwrap().map(P::output)
+    }
+
+    pub fn apply_command(&mut self, command: rules::Command) -> Result<rules::Outcome, Refusal> {
+        let now = self.now;
+        let outcome = self.state().apply(command, now).unwrap();
+        self.commit();
+        outcome
     }
 
     pub fn apply<P: Proposal>(&mut self, proposal: P) -> Result<P::Output, Refusal> {

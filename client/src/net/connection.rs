@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use halfmoon_protocol::Name;
+use halfmoon_protocol::credentials::SigningKey;
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::{Frame, Header, Kind, Language};
 use parking_lot::Mutex;
@@ -34,6 +35,8 @@ pub(crate) struct Connection {
     address: Name,
     state: Mutex<State>,
     has_output: Notify,
+    /// The user as whom requests are signed.
+    signer: Option<(Name, SigningKey)>,
 }
 
 #[derive(Default)]
@@ -82,8 +85,10 @@ impl Connection {
             Some(reason) => RequestError::Tls { address: address.clone(), reason },
             None => RequestError::Unreachable { address: address.clone(), cause: Arc::new(cause) },
         })?;
+        let credentials = dialer.credentials.as_ref();
+        let signer = credentials.map(|it| (it.user.clone(), SigningKey::new(&it.secret)));
         let connection =
-            Arc::new(Self { address, state: Mutex::default(), has_output: Notify::new() });
+            Arc::new(Self { address, state: Mutex::default(), has_output: Notify::new(), signer });
         tokio::spawn(Arc::clone(&connection).run(socket, groups));
         Ok(Owned(connection))
     }
@@ -134,6 +139,10 @@ impl Connection {
     }
 
     fn queue(&self, mut frame: Frame, waiter: Option<Waiter>) {
+        frame.language = Language::RUST;
+        if let Some((user, key)) = self.signer.as_ref().filter(|_| frame.kind != Kind::Response) {
+            key.sign(user, &mut frame);
+        }
         let mut state = self.state.lock();
         if state.closed_at.is_some() {
             return;
@@ -142,7 +151,6 @@ impl Connection {
             state.last_opaque = state.last_opaque.wrapping_add(1);
             frame.opaque = state.last_opaque;
         }
-        frame.language = Language::RUST;
         let is_first = state.output.is_empty();
         frame.encode(&mut state.output);
         if let Some(waiter) = waiter {

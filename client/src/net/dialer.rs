@@ -1,8 +1,9 @@
-//! How a socket is opened: in plain text or over TLS, within a time limit.
+//! How a socket is opened: in plain text or over TLS, within a time limit, and for which user.
 
 use std::io;
 use std::time::Duration;
 
+use halfmoon_protocol::Credentials;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
@@ -23,6 +24,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 pub(crate) struct Dialer {
     /// How long to wait for a connection, and for each answer on it.
     pub patience: Duration,
+    pub credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
     pub tls: Option<crate::Tls>,
 }
@@ -31,6 +33,7 @@ impl Dialer {
     pub fn new(patience: Duration) -> Self {
         Self {
             patience,
+            credentials: None,
             #[cfg(feature = "tls")]
             tls: None,
         }

@@ -6,7 +6,7 @@ use halfmoon_protocol::remoting::{Frame, Header};
 use serde::de::DeserializeOwned;
 
 use super::{Dialer, Endpoint};
-use crate::RequestError;
+use crate::{Credentials, RequestError};
 
 /// One name server or broker, which is dialled when it is first asked and after each loss.
 /// Nothing is retried.
@@ -23,6 +23,13 @@ impl Direct {
     #[must_use]
     pub fn tls(mut self, tls: impl Into<Option<crate::Tls>>) -> Self {
         self.0.dialer.tls = tls.into();
+        self
+    }
+
+    /// Signs every request as this user. The default, `None`, signs nothing.
+    #[must_use]
+    pub fn credentials(mut self, credentials: impl Into<Option<Credentials>>) -> Self {
+        self.0.dialer.credentials = credentials.into();
         self
     }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use halfmoon_protocol::Name;
 use halfmoon_protocol::remoting::Frame;
+use halfmoon_protocol::remoting::codes::response;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -107,7 +108,11 @@ impl Endpoint {
             address.ok_or_else(|| RequestError::NoMaster { broker: self.name.clone() })?;
         let owned = Connection::open(address.clone(), &self.dialer, self.groups.clone()).await?;
         if let Some(groups) = &self.groups {
-            owned.request(groups.heartbeat(), self.dialer.patience).await?.accepted()?;
+            let reply = owned.request(groups.heartbeat(), self.dialer.patience).await?;
+            // One group that is forbidden must not keep the client from all its other work.
+            if reply.frame.code != response::NO_PERMISSION {
+                reply.accepted()?;
+            }
             groups.on_reconnect();
         }
         let mut current = self.current.lock();

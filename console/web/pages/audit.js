@@ -6,6 +6,12 @@ import { instant } from "../format.js";
 import { badge, card, empty, heading, muted } from "../parts/basics.js";
 import { pagedTable } from "../parts/table.js";
 
+/** @type {Record<string, (address: string) => string>} */
+const WAYS = {
+  rocketmq: (address) => `${address}, by RocketMQ's protocol`,
+  data_dir: () => "in the data directory",
+};
+
 export async function audit() {
   /** @type {(from: number | null) => Promise<Api.Page<Api.AuditEntry>>} */
   const load = (from) => get(["audit"], { from });
@@ -15,10 +21,7 @@ export async function audit() {
       ["When", (it) => instant(it.at)],
       [
         "Who",
-        (it) => [
-          h("span", "clipped", it.who),
-          h("small", {}, it.via === "api" ? it.address : `${it.address}, by RocketMQ's protocol`),
-        ],
+        (it) => [h("span", "clipped", it.who), h("small", {}, WAYS[it.via]?.(it.address) ?? it.address)],
       ],
       ["Act", (it) => badge(it.act)],
       ["On", (it) => [it.subject, h("small", {}, it.detail)], "prose"],
@@ -39,7 +42,7 @@ export async function audit() {
   return [
     heading(
       "Audit",
-      "Who did what, when and why. Names are as they were given; addresses are as the broker saw them.",
+      "Who did what, when and why. Only the names of users are verified; addresses are as the broker saw them.",
     ),
     card(null, entries),
   ];

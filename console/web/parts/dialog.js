@@ -1,5 +1,6 @@
 // The dialog that stands before every change. It takes the name and reason for the audit record.
 
+import { identity } from "../api.js";
 import { fill, h } from "../dom.js";
 import { button, failure, field } from "./basics.js";
 
@@ -39,7 +40,7 @@ export function ask({ title, content, verb, isDangerous, ready, act }) {
       { onsubmit },
       h("h2", { id: "question" }, title),
       content,
-      h("div", "pair", field("Your name", who), field("Why", why)),
+      h("div", "pair", !identity.user && field("Your name", who), field("Why", why)),
       trouble,
       h(
         "footer",

@@ -15,7 +15,7 @@ pub const WHY_HEADER: &str = "halfmoon-why";
 /// Who asked for something, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Actor {
-    /// The name that they gave, which nothing verifies, or else their address.
+    /// Their user. Without one, the name that they gave, which nothing verifies, or their address.
     pub who: Name,
     /// Where they connected from.
     pub address: String,
@@ -33,6 +33,8 @@ pub enum Via {
     Api,
     /// A request of RocketMQ's tools.
     Rocketmq,
+    /// A command that worked in the data directory of a stopped broker.
+    DataDir,
 }
 
 /// One act of an operator.
@@ -85,4 +87,12 @@ pub enum Act {
     ConfigureTopic,
     /// A group was created or changed.
     ConfigureGroup,
+    /// Users were added.
+    AddUser,
+    /// A user was removed.
+    RemoveUser,
+    /// A user was given permissions.
+    Grant,
+    /// Permissions were taken from a user.
+    Revoke,
 }

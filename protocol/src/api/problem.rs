@@ -19,7 +19,11 @@ pub struct Problem {
 pub enum ProblemCode {
     /// The request is malformed, or a value in it is not allowed.
     Invalid,
-    /// The request may have come from a web page of another origin.
+    /// The broker has users, and the request proves none.
+    Unauthenticated,
+    /// Too many wrong secrets have come from its address just now.
+    TooManyGuesses,
+    /// Its user lacks a permission, or it may have come from a web page of another origin.
     Forbidden,
     /// What the request names does not exist.
     NotFound,

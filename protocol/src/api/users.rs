@@ -19,7 +19,7 @@ pub enum Permission {
     Publish,
     /// To read a topic's messages, or to consume as a group. A consumer needs both.
     Subscribe,
-    /// To see settings and figures, but no message.
+    /// To see settings and figures, but no message's body.
     Observe,
     /// To create, change, repair and delete, and all of the above.
     Administer,
@@ -64,14 +64,19 @@ impl fmt::Display for Permission {
     }
 }
 
+impl fmt::Display for Scope {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Everything => formatter.write_str("everything"),
+            Self::Topic(name) => write!(formatter, "topic {name}"),
+            Self::Group(name) => write!(formatter, "group {name}"),
+        }
+    }
+}
+
 impl fmt::Display for Grant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let permission = self.permission;
-        match &self.on {
-            Scope::Everything => write!(formatter, "{permission} on everything"),
-            Scope::Topic(name) => write!(formatter, "{permission} on topic {name}"),
-            Scope::Group(name) => write!(formatter, "{permission} on group {name}"),
-        }
+        write!(formatter, "{} on {}", self.permission, self.on)
     }
 }
 

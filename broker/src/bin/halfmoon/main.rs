@@ -7,6 +7,7 @@ mod audit;
 mod bench;
 mod config;
 mod consume;
+mod context;
 mod demo;
 mod dlq;
 mod group;
@@ -24,11 +25,13 @@ mod terminal;
 mod times;
 mod topic;
 mod txn;
+mod user;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::fs::Mode;
 use tokio::runtime::Builder;
 
 use crate::terminal::{ClosedPipe, Paint, Plain};
@@ -71,6 +74,9 @@ enum Command {
     Dlq(dlq::Dlq),
     Job(job::Job),
     Audit(audit::Audit),
+    User(user::User),
+    #[command(subcommand)]
+    Context(context::Command),
     Bench(bench::Bench),
     #[command(subcommand)]
     Migrate(migrate::Migrate),
@@ -105,6 +111,8 @@ impl Command {
             Self::Dlq(dlq) => dlq.run().await,
             Self::Job(job) => job.run().await,
             Self::Audit(audit) => audit.run().await,
+            Self::User(user) => user.run().await,
+            Self::Context(command) => command.run(),
             Self::Bench(bench) => bench.run().await,
             Self::Migrate(migrate) => migrate.run().await,
             Self::Config(command) => command.run(),
@@ -115,6 +123,8 @@ impl Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
+    // Whatever it writes may hold messages or secrets, even in a directory that others can read.
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let runtime =
         Builder::new_multi_thread().max_blocking_threads(DISK_THREADS).enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {

@@ -1,5 +1,6 @@
 //! The flags by which commands find a running broker.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,19 +10,18 @@ use halfmoon_protocol::Name;
 use halfmoon_protocol::names::{InvalidName, Kind};
 use serde::Serialize;
 
-use crate::secure::Secure;
-use crate::terminal::say_json;
+use crate::context::{Port, Reach, Target};
+use crate::terminal::{Paint, remark, say_json};
 
 /// What every administering command takes.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Api {
-    /// The broker's HTTP API
+    /// The broker's HTTP API [default: the context's, or 127.0.0.1:9877]
     #[arg(long, global = true, env = "HALFMOON_API", value_name = "HOST:PORT")]
-    #[arg(default_value = "127.0.0.1:9877")]
-    api: String,
+    api: Option<String>,
     #[command(flatten)]
-    secure: Secure,
+    reach: Reach,
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     pub json: bool,
@@ -29,13 +29,18 @@ pub struct Api {
 
 impl Api {
     pub fn admin(&self) -> Result<Admin> {
-        let user = std::env::var("USER").or_else(|_| std::env::var("USERNAME"));
-        let tls = self.secure.tls || self.api.trim().starts_with("https://");
-        let admin = match (Secure { tls, ..self.secure.clone() }).tls()? {
-            Some(tls) => Admin::with_tls(&self.api, tls)?,
-            None => Admin::new(&self.api)?,
+        let Target { address, tls, credentials } =
+            self.reach.target(Port::Api, self.api.as_deref())?;
+        if credentials.is_some() && tls.is_none() && !is_on_this_machine(&address) {
+            remark(
+                "Your secret crosses the network unencrypted. To stop that, see --tls-ca.".wary(),
+            );
+        }
+        let admin = match tls {
+            Some(tls) => Admin::with_tls(&address, tls)?,
+            None => Admin::new(&address)?,
         };
-        Ok(admin.acting_as(&user.unwrap_or_default()))
+        Ok(admin.credentials(credentials).acting_as(&login_name()))
     }
 
     /// Prints `result` as JSON if that was asked for, and otherwise `for_people`.
@@ -48,12 +53,23 @@ impl Api {
     }
 }
 
+/// Who is at the keyboard, for the audit record of a broker that cannot tell.
+pub fn login_name() -> String {
+    std::env::var("USER").or_else(|_| std::env::var("USERNAME")).unwrap_or_default()
+}
+
+fn is_on_this_machine(address: &str) -> bool {
+    let address = address.trim_start_matches("http://").trim_end_matches('/');
+    address.starts_with("localhost:")
+        || address.parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback())
+}
+
 /// What every command takes whose act is audited.
 #[derive(clap::Args)]
 pub struct Why {
     /// The reason, for the audit record
     #[arg(long, value_name = "TEXT")]
-    why: Option<String>,
+    pub why: Option<String>,
 }
 
 impl Why {
@@ -105,28 +121,26 @@ pub fn group_name(text: &str) -> Result<Name, InvalidName> {
 /// What every command that acts as a RocketMQ client takes.
 #[derive(clap::Args)]
 pub struct NameServer {
-    /// The name server, Halfmoon's or Apache RocketMQ's
+    /// The name server, Halfmoon's or Apache RocketMQ's [default: the context's, or 127.0.0.1:9876]
     #[arg(long, env = "HALFMOON_SERVER", value_name = "HOST:PORT")]
-    #[arg(default_value = "127.0.0.1:9876")]
-    server: String,
+    server: Option<String>,
     #[command(flatten)]
-    secure: Secure,
+    reach: Reach,
 }
 
 impl NameServer {
-    pub fn address(&self) -> &str {
-        &self.server
-    }
-
-    /// How to connect as the flags say.
-    pub fn options(&self) -> Result<ConnectOptions> {
-        Ok(ConnectOptions::new().tls(self.secure.tls()?))
+    /// Where and how to connect, as the flags and the context say.
+    pub fn options(&self) -> Result<(String, ConnectOptions)> {
+        let Target { address, tls, credentials } =
+            self.reach.target(Port::NameServer, self.server.as_deref())?;
+        Ok((address, ConnectOptions::new().tls(tls).credentials(credentials)))
     }
 
     pub async fn connect(&self) -> Result<Client> {
         // The client reports here the trouble that it deals with by itself, such as a lost connection.
         crate::serve::start_logging("warn")?;
-        let options = self.options()?.name("halfmoon-cli").retry_for(Duration::from_secs(5));
-        Ok(options.connect(&self.server).await?)
+        let (address, options) = self.options()?;
+        let options = options.name("halfmoon-cli").retry_for(Duration::from_secs(5));
+        Ok(options.connect(address).await?)
     }
 }

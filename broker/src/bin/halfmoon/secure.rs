@@ -1,10 +1,12 @@
 //! The flags by which commands speak TLS to a running broker.
 
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 
 use halfmoon_client::{Tls, TlsError};
+use serde::{Deserialize, Serialize};
 
-#[derive(clap::Args, Clone, Default)]
+#[derive(clap::Args, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Secure {
     /// Use TLS, trusting the authorities that this system does
     #[arg(long, global = true, env = "HALFMOON_USE_TLS")]
@@ -23,6 +25,21 @@ pub struct Secure {
 }
 
 impl Secure {
+    /// These flags as they must be saved, to hold in any directory.
+    pub fn for_later(mut self) -> anyhow::Result<Self> {
+        self.tls()?;
+        for file in [&mut self.tls_ca, &mut self.tls_client_cert, &mut self.tls_client_key] {
+            *file = file.as_ref().map(path::absolute).transpose()?;
+        }
+        Ok(self)
+    }
+
+    /// These flags, and `saved` for what they leave open.
+    pub fn or(self, saved: Self) -> Self {
+        let (tls, tls_ca) = (self.tls || saved.tls, self.tls_ca.clone().or(saved.tls_ca.clone()));
+        Self { tls, tls_ca, ..if self.tls_client_cert.is_some() { self } else { saved } }
+    }
+
     /// What the flags ask for, unless that is plain text.
     pub fn tls(&self) -> Result<Option<Tls>, TlsError> {
         let tls = match &self.tls_ca {

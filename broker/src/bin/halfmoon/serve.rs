@@ -21,7 +21,7 @@ use crate::terminal::{Paint, Plain, say};
 #[command(after_help = examples(&[
     ("halfmoon serve", "for this machine alone, with data in ./halfmoon-data"),
     ("halfmoon serve -c conf/broker.conf", "in place of an Apache RocketMQ broker"),
-    ("halfmoon serve --listen 0.0.0.0 --allow-anonymous", "for a network that you trust"),
+    ("halfmoon serve --listen 0.0.0.0 --tls required", "for a network, once it has users"),
 ]))]
 pub struct Serve {
     #[command(flatten)]
@@ -114,7 +114,10 @@ fn welcome(settings: &Settings, server: &Server) -> String {
             "(and HTTP API)".faint()
         ),
         format!("  data         {}\n", Plain(&data_dir.to_string_lossy())),
-        "Try this in another terminal:\n".into(),
+        match server.has_users() {
+            true => "It serves users only. Try this in another terminal, with a context:\n".into(),
+            false => "Try this in another terminal:\n".into(),
+        },
         format!("  halfmoon send greetings hello{server_flag}"),
         format!("  halfmoon consume greetings --since 1h{server_flag}"),
         format!("  halfmoon topic list{api_flag}\n"),

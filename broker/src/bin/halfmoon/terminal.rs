@@ -4,11 +4,12 @@
 //! message cannot move the cursor, and a closed pipe is an error to return, never a panic.
 
 use std::fmt::{self, Display, Write as _};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, anyhow, bail};
 use comfy_table::{Attribute, Cell, CellAlignment, ColumnConstraint, ContentArrangement, Row};
+use halfmoon_protocol::{Secret, limits};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -139,6 +140,21 @@ pub fn confirm(question: &str, yes: bool) -> Result<()> {
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => bail!("nothing was changed, as the answer was not yes"),
+    }
+}
+
+/// Reads `user`'s secret from the terminal without showing it, or else the first line of a pipe.
+pub fn read_secret(user: &str) -> Result<Secret> {
+    let line = if io::stdin().is_terminal() {
+        rpassword::prompt_password(format!("The secret of {}: ", Plain(user)))?
+    } else {
+        let mut bytes = Vec::new();
+        io::stdin().take(4 * *limits::SECRET_BYTES.end() as u64).read_to_end(&mut bytes)?;
+        encoding_rs::UTF_8.decode(&bytes).0.into_owned()
+    };
+    match line.trim().lines().next() {
+        Some(secret) => Ok(Secret::new(secret.trim())),
+        None => bail!("no secret was given; type it at a terminal, or pipe it to standard input"),
     }
 }
 

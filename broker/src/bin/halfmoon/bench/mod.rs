@@ -80,9 +80,10 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
     let topics: Arc<[Name]> = (0..workload.topics).map(|nth| workload.nth_name(nth)).collect();
     // As every command does, so that a wrong address fails quickly and trouble is logged.
     server.connect().await?;
-    let options = server.options()?.name("halfmoon-bench").request_timeout(REQUEST_TIMEOUT);
-    let connect = || options.clone().connect(server.address());
-    let client = options.clone().retry_for(CREATION_PATIENCE).connect(server.address()).await?;
+    let (address, options) = server.options()?;
+    let options = options.name("halfmoon-bench").request_timeout(REQUEST_TIMEOUT);
+    let connect = || options.clone().connect(&address);
+    let client = options.clone().retry_for(CREATION_PATIENCE).connect(&address).await?;
     let creations = stream::iter(&*topics).map(|topic| client.create_topic(topic, workload.queues));
     creations.buffer_unordered(TOPICS_CREATED_AT_ONCE).try_collect::<()>().await?;
 

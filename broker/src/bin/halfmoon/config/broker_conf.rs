@@ -14,6 +14,9 @@ use super::{Given, nearest, refuse};
 
 /// Each key that is applied, with its setting.
 const APPLIED: &[(&str, &str)] = &[
+    ("aclEnable", "require-users"),
+    ("authenticationEnabled", "require-users"),
+    ("authorizationEnabled", "require-users"),
     ("autoCreateTopicEnable", "auto-create-topics"),
     ("brokerClusterName", "cluster-name"),
     ("brokerIP1", "advertise"),
@@ -31,7 +34,6 @@ const APPLIED: &[(&str, &str)] = &[
     ("transactionTimeOut", "first-check"),
 ];
 
-const NO_ACCESS_CONTROL: &str = "asks for access control, which Halfmoon does not have";
 const NO_TLS_OUT: &str = "asks for TLS to name servers, but Halfmoon registers in plain text";
 const NO_TLS_FILE: &str = "names a file that Halfmoon does not read, so copy its lines here";
 const CLIENT_AUTH: &str = "tls.server.need.client.auth";
@@ -40,9 +42,6 @@ const NO_PERMISSIONS: &str = "asks to refuse reads or writes, but Halfmoon would
 
 /// Keys about security and replication: the values that ask for nothing, and what others ask for.
 const GUARDED: &[(&str, &[&str], &str)] = &[
-    ("aclEnable", &["false"], NO_ACCESS_CONTROL),
-    ("authenticationEnabled", &["false"], NO_ACCESS_CONTROL),
-    ("authorizationEnabled", &["false"], NO_ACCESS_CONTROL),
     ("brokerPermission", &["6", "7"], NO_PERMISSIONS),
     ("tls.config.file", &[], NO_TLS_FILE),
     ("tls.enable", &["false"], NO_TLS_OUT),
@@ -120,6 +119,8 @@ pub fn parse(text: &str, file: &str) -> Result<(Vec<Given>, Vec<Key>)> {
         let origin = format!("{file}:{line}");
         let setting = setting_for(&key).filter(|setting| match setting.name {
             "tls" => !value.eq_ignore_ascii_case("disabled"),
+            // One of its keys being off must not undo another.
+            "require-users" => !is_off(&value),
             "tls-client-ca" => wants_certificates,
             _ => true,
         });
@@ -181,17 +182,22 @@ fn objection(key: &str, value: &str) -> Option<String> {
         return Some("this is not a key and a value; write key=value, and save as UTF-8".into());
     }
     // RocketMQ would fall back to its default in silence, or use the comment as part of a path.
-    if setting_for(key).is_some() && value.contains('#') {
+    let asks_for_nothing = |it: &Setting| it.name == "require-users" && is_off(value);
+    if setting_for(key).is_some_and(|it| !asks_for_nothing(it)) && value.contains('#') {
         return Some(
             "a # after a value is part of the value; move the comment to its own line".into(),
         );
     }
     let (key, harmless, wish) = GUARDED.iter().find(|it| it.0.eq_ignore_ascii_case(key))?;
     let value = value.split('#').next().unwrap_or_default().trim();
-    let is_off = harmless == &["false"] && switch(value).is_ok_and(|on| !on);
+    let is_off = harmless == &["false"] && is_off(value);
     let is_harmless = harmless.iter().any(|harmless| harmless.eq_ignore_ascii_case(value));
     (!value.is_empty() && !is_off && !is_harmless)
         .then(|| format!("{key} {wish}; remove the line if you can do without"))
+}
+
+fn is_off(value: &str) -> bool {
+    switch(value.split('#').next().unwrap_or_default().trim()).is_ok_and(|on| !on)
 }
 
 /// The reason, and whether it deserves a warning.

@@ -63,9 +63,16 @@ pub const CATALOG: &[Setting] = &[
     Setting {
         name: "allow-anonymous",
         value_name: SWITCH,
-        help: "Listen beyond loopback, although whoever can connect can then do anything",
+        help: "Listen beyond loopback without users, although whoever can connect can then do anything",
         set: |settings, text| switch(text).map(|on| settings.allow_anonymous = on),
         get: |settings| json!(settings.allow_anonymous),
+    },
+    Setting {
+        name: "require-users",
+        value_name: SWITCH,
+        help: "Refuse to start without users, even on loopback",
+        set: |settings, text| switch(text).map(|on| settings.require_users = on),
+        get: |settings| json!(settings.require_users),
     },
     Setting {
         name: "namesrv-port",

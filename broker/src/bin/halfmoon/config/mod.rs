@@ -18,6 +18,7 @@ use halfmoon::Settings;
 use tracing::{info, warn};
 
 use self::broker_conf::{Key, Outcome};
+pub use self::catalog::switch;
 use self::catalog::{CATALOG, SWITCH, Setting};
 pub use self::show::Command;
 use crate::terminal::{Plain, count};
@@ -87,14 +88,15 @@ impl Sources {
     }
 }
 
-fn read(path: &Path) -> Result<String> {
+/// A small text file, as any editor may have saved it.
+pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(
-        |error| anyhow!("cannot read {}: {error}; check the path after -c", path.display()),
-    )?;
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| anyhow!("cannot read {}: {error}; check the path", path.display()))?;
     ensure!(
         bytes.len() as u64 <= FILE_BYTES,
-        "{} is over 1 MiB, too large to be settings; check the path after -c",
+        "{} is over 1 MiB, too large to be settings; check the path",
         path.display()
     );
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
@@ -148,7 +150,7 @@ impl Config {
         {
             warnings.push(format!(
                 "routes send clients to {host}, but the broker listens only on {listen}; add \
-                 `--listen 0.0.0.0 --allow-anonymous` to serve a network that you trust, or \
+                 `--listen 0.0.0.0` to serve the network, or \
                  `--advertise {listen}` to serve this machine alone"
             ));
         }

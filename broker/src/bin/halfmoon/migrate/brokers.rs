@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use halfmoon_client::{Direct, RequestError, Tls};
+use halfmoon_client::{Credentials, Direct, RequestError};
 use halfmoon_protocol::remoting::bodies::Sharing;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{GroupName, Offset, QueryOffset, QueueName, TopicName};
@@ -15,6 +15,8 @@ use halfmoon_protocol::remoting::tools::{
 };
 use halfmoon_protocol::remoting::{Frame, Header};
 use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
+
+use crate::context::Target;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How the names of RocketMQ's own groups start.
@@ -27,9 +29,10 @@ pub struct Brokers {
 }
 
 impl Brokers {
-    pub async fn connect(from: &str, to: &str, tls: Option<Tls>) -> Result<Self> {
-        let old = Broker(Direct::new(from, PATIENCE));
-        let new = Broker(Direct::new(to, PATIENCE).tls(tls));
+    pub async fn connect(from: &str, for_old: Option<Credentials>, new: Target) -> Result<Self> {
+        let Target { address: to, tls, credentials } = new;
+        let old = Broker(Direct::new(from, PATIENCE).credentials(for_old));
+        let new = Broker(Direct::new(&to, PATIENCE).tls(tls).credentials(credentials));
         ensure!(!old.is_halfmoon().await?, "{from} is Halfmoon; give --from the Apache broker");
         ensure!(new.is_halfmoon().await?, "{to} is not Halfmoon; give --to its broker port");
         Ok(Self { old, new })

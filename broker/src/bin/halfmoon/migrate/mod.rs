@@ -9,8 +9,8 @@ mod status;
 use anyhow::Result;
 
 use self::brokers::Brokers;
+use crate::context::{Port, Reach, credentials_in};
 use crate::examples;
-use crate::secure::Secure;
 
 /// Take over from an Apache RocketMQ broker while clients keep running
 #[derive(clap::Subcommand)]
@@ -41,21 +41,23 @@ pub enum Migrate {
 
 #[derive(clap::Args)]
 pub struct Ends {
-    /// The Apache RocketMQ broker, not its name server
+    /// The Apache RocketMQ broker, not its name server. If it has users, set HALFMOON_FROM_USER and
+    /// HALFMOON_FROM_SECRET
     #[arg(long, value_name = "HOST:PORT")]
     from: String,
-    /// Halfmoon's broker port
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10911")]
-    to: String,
-    #[command(flatten, next_help_heading = "TLS, for --to")]
-    secure: Secure,
+    /// Halfmoon's broker port [default: the context's server, or 127.0.0.1:10911]
+    #[arg(long, value_name = "HOST:PORT")]
+    to: Option<String>,
+    #[command(flatten, next_help_heading = "For --to")]
+    reach: Reach,
 }
 
 impl Migrate {
     pub async fn run(self) -> Result<()> {
         let (Self::Prepare(ends) | Self::Status { ends, .. } | Self::DeadLetters(ends)) = &self;
-        let brokers =
-            Brokers::connect(ends.from.trim(), ends.to.trim(), ends.secure.tls()?).await?;
+        let to = ends.reach.target(Port::Broker, ends.to.as_deref())?;
+        let credentials = credentials_in("HALFMOON_FROM_USER", "HALFMOON_FROM_SECRET")?;
+        let brokers = Brokers::connect(ends.from.trim(), credentials, to).await?;
         match self {
             Self::Prepare(_) => prepare::run(&brokers).await,
             Self::Status { json, .. } => status::run(&brokers, json).await,

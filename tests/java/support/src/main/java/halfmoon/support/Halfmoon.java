@@ -8,7 +8,9 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 
 /** The Halfmoon binary, serving on free loopback ports from a data directory of its own. */
 public final class Halfmoon implements Broker {
@@ -19,6 +21,7 @@ public final class Halfmoon implements Broker {
   private final Ports ports = Ports.free();
   private final Path folder;
   private final List<String> flags;
+  private final Map<String, String> variables = new HashMap<>();
   private volatile Process process;
 
   private Halfmoon(Path folder, List<String> flags) {
@@ -78,6 +81,7 @@ public final class Halfmoon implements Broker {
     ProcessBuilder command = command(List.of(arguments)).redirectError(errors.toFile());
     command.environment().put("HALFMOON_API", api());
     command.environment().put("HALFMOON_SERVER", nameServer());
+    command.environment().putAll(variables);
     Process cli = command.start();
     cli.getOutputStream().close();
     String output = new String(cli.getInputStream().readAllBytes(), StandardCharsets.UTF_8);
@@ -88,6 +92,16 @@ public final class Halfmoon implements Broker {
       throw new IOException(command.command() + " exited with " + status + ":\n" + complaint);
     }
     return output;
+  }
+
+  /** Sets an environment variable for later commands. */
+  public void export(String name, String value) {
+    variables.put(name, value);
+  }
+
+  /** Its data directory. */
+  public Path dataDir() {
+    return folder.resolve("data");
   }
 
   /** What it has logged so far. */
@@ -118,7 +132,7 @@ public final class Halfmoon implements Broker {
   @Override
   public void close() {
     kill();
-    Folders.delete(folder.resolve("data"));
+    Folders.delete(dataDir());
   }
 
   private ProcessBuilder command(List<String> arguments) {

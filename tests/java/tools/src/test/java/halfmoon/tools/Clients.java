@@ -10,6 +10,7 @@ import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
@@ -17,21 +18,30 @@ import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** Starts stock clients that notice changes within a second, and shuts them all down. */
 final class Clients implements AutoCloseable {
   private static final int PATIENCE_MILLIS = 30_000;
 
+  /** What signs their requests, or null. */
+  final RPCHook signer;
+
   private final Broker cluster;
   private final List<Runnable> shutdowns = new ArrayList<>();
 
   Clients(Broker cluster) {
+    this(cluster, null);
+  }
+
+  Clients(Broker cluster, RPCHook signer) {
     this.cluster = cluster;
+    this.signer = signer;
   }
 
   DefaultMQAdminExt admin() throws MQClientException {
-    DefaultMQAdminExt admin = cluster.connect(new DefaultMQAdminExt(PATIENCE_MILLIS));
+    DefaultMQAdminExt admin = cluster.connect(new DefaultMQAdminExt(signer, PATIENCE_MILLIS));
     admin.start();
     shutdowns.add(admin::shutdown);
     return admin;
@@ -50,7 +60,7 @@ final class Clients implements AutoCloseable {
       Function<String, LocalTransactionState> execute,
       Function<String, LocalTransactionState> check)
       throws MQClientException {
-    TransactionMQProducer producer = new TransactionMQProducer(group);
+    TransactionMQProducer producer = new TransactionMQProducer(group, signer);
     producer.setTransactionListener(
         new TransactionListener() {
           @Override
@@ -73,7 +83,8 @@ final class Clients implements AutoCloseable {
       Consumer<DefaultMQPushConsumer> configure,
       Predicate<MessageExt> handle)
       throws MQClientException {
-    DefaultMQPushConsumer consumer = connect(new DefaultMQPushConsumer(group));
+    DefaultMQPushConsumer consumer =
+        connect(new DefaultMQPushConsumer(group, signer, new AllocateMessageQueueAveragely()));
     consumer.subscribe(topic, "paid");
     consumer.setConsumeThreadMin(2);
     consumer.setPersistConsumerOffsetInterval(500);

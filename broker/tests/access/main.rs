@@ -1,0 +1,10 @@
+//! A running broker that has users: who may make each request, and what a revocation ends.
+
+mod http;
+mod remoting;
+mod revocation;
+mod sign_in;
+mod stage;
+#[allow(dead_code)]
+#[path = "../remoting/wire.rs"]
+mod wire;

@@ -1,0 +1,107 @@
+//! What has begun under a permission ends with it: held pulls, memberships and checks.
+
+use std::time::Duration;
+
+use halfmoon_protocol::remoting::codes::{request, response};
+use halfmoon_protocol::remoting::headers::Pull;
+use halfmoon_protocol::remoting::{Frame, PullFlags};
+use halfmoon_protocol::{Verdict, api};
+use serde_json::json;
+
+use crate::stage::{Reception, Stage, grant};
+use crate::wire::{Broker, GROUP, PRODUCERS, TOPIC, Wire, bodies, half_to, pull_of, send, verdict};
+
+/// Starts a pull at the end of the queue, and returns once the broker holds it.
+async fn hold_pull(wire: &mut Wire) {
+    let flags = PullFlags { has_subscription: true, may_wait: true, ..Default::default() };
+    let held = Pull { flags, wait_millis: 60_000, ..pull_of(TOPIC, 1) };
+    wire.write(Frame::request(request::PULL, &held)).await;
+    wire.expect_success(Frame::request(request::CLUSTERS, &())).await;
+}
+
+async fn refusal(wire: &mut Wire) -> Reception {
+    Reception::of_refusal(&wire.response().await.remark.unwrap_or_default())
+}
+
+async fn join_producers(wire: &mut Wire, client: &str) {
+    let heartbeat = json!({"clientID": client, "producerDataSet": [{"groupName": PRODUCERS}]});
+    wire.expect_success(Frame::request(request::HEARTBEAT, &()).with_json(&heartbeat)).await;
+}
+
+#[tokio::test]
+async fn a_held_pull_ends_when_either_of_its_grants_or_its_user_goes() {
+    let stage = Stage::set().await;
+    let grants = ["subscribe topic orders", "subscribe group shipping"];
+    for revoked in [Some(grants[0]), Some(grants[1]), None] {
+        let user = stage.user(&grants).await;
+        let mut wire = stage.connect(&user).await;
+        hold_pull(&mut wire).await;
+        match revoked {
+            Some(it) => _ = stage.admin.revoke(&user.user, &[grant(it)]).await.unwrap(),
+            None => stage.admin.remove_user(&user.user).await.unwrap(),
+        }
+        let expected =
+            if revoked.is_some() { Reception::NotAllowed } else { Reception::WrongSecret };
+        assert_eq!(refusal(&mut wire).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_held_pull_outlasts_a_change_to_other_users() {
+    let stage = Stage::set().await;
+    let mut wire = stage.connect(&stage.root).await;
+    hold_pull(&mut wire).await;
+    let shop = stage.user(&["publish topic orders"]).await;
+    stage.connect(&shop).await.expect_success(send("news", &[])).await;
+    assert_eq!(bodies(&wire.response().await), ["news"]);
+}
+
+#[tokio::test]
+async fn the_first_user_shuts_out_whoever_was_there_before() {
+    let broker = Broker::start().await;
+    broker.connect().await.expect_success(send("message", &[])).await;
+    let mut consumer = broker.consumer("anonymous", "*").await;
+    hold_pull(&mut consumer).await;
+    let root =
+        json!({"name": "root", "secret": "root's secret", "grants": [api::Grant::ADMINISTRATOR]});
+    broker.admin().add_users(&[serde_json::from_value(root).unwrap()]).await.unwrap();
+
+    assert_eq!(refusal(&mut consumer).await, Reception::Unsigned);
+    let admin =
+        broker.admin().credentials(halfmoon_client::Credentials::new("root", "root's secret"));
+    assert_eq!(admin.group(GROUP).await.unwrap().members, []);
+    let broker = broker.restart().await;
+    assert_eq!(broker.connect().await.call(send("later", &[])).await.code, response::NO_PERMISSION);
+}
+
+#[tokio::test]
+async fn a_check_goes_only_to_who_may_publish_there_and_holds_up_no_other() {
+    let stage = Stage::on(Broker::checking_every(Duration::from_secs(600)).await).await;
+    let clerk = stage.user(&["publish topic refunds"]).await;
+    let mut wire = stage.connect(&clerk).await;
+    join_producers(&mut wire, "clerk").await;
+
+    // The half in `orders` has been due for longer.
+    let refund = wire.store(half_to("refunds", "refund", "-1")).await;
+    assert_eq!(wire.check().await, (refund, 1));
+    stage.admin.grant(&clerk.user, &[grant("publish topic orders")]).await.unwrap();
+    assert_eq!(wire.check().await, (stage.half, 1));
+}
+
+#[tokio::test]
+async fn a_producer_that_has_lost_its_topic_is_not_asked_and_cannot_settle() {
+    let stage = Stage::set().await;
+    let shop = stage.user(&["publish topic payments"]).await;
+    let mut sender = stage.connect(&shop).await;
+    let half = sender.store(half_to("payments", "payment", "3600")).await;
+    stage.admin.revoke(&shop.user, &[grant("publish topic payments")]).await.unwrap();
+    sender.write(verdict(half, "payment", Some(Verdict::Commit), false)).await;
+    assert_eq!(refusal(&mut sender).await, Reception::NotAllowed);
+
+    // The sender would be asked first.
+    let mut heir = stage.connect(&stage.user(&["publish topic payments"]).await).await;
+    join_producers(&mut heir, "heir").await;
+    let check = serde_json::from_value(json!({"action": "check", "ids": ["payment"]})).unwrap();
+    stage.admin.start_job(&check).await.unwrap();
+    assert_eq!(heir.check().await, (half, 1));
+}
