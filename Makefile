@@ -111,6 +111,14 @@ test-client-halfmoon: rust-tools java-tools
 test-client-apache: rust-tools java-tools
 	HALFMOON_TEST_BROKER=apache $(CLIENT_SUITE) --skip halfmoon_only::
 
+SOAK_MINUTES := 30
+.PHONY: soak
+torture: soak
+
+soak: export HALFMOON_BIN ?= $(abspath target/release/halfmoon)
+soak: $(if $(HALFMOON_BIN),rust-tools,build) ## Check that a broker under load levels off; SOAK_MINUTES=30, at least 3
+	HALFMOON_SOAK_MINUTES=$(SOAK_MINUTES) cargo test --workspace --locked --test cli -- --ignored --nocapture soak::
+
 # The client suites run on Halfmoon, or with BROKER=apache on Apache RocketMQ.
 BROKER := halfmoon
 CONFORMANCE := $(JAVA_CLIENTS:%=conformance-%)

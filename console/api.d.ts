@@ -38,6 +38,8 @@ declare namespace Api {
     writable: boolean;
     system: boolean;
     last_message_at: number | null;
+    retention_ms: number;
+    has_own_retention: boolean;
   };
   type TopicDetail = Topic & {
     offsets: { queue: number; start: number; end: number; last_message_at: number | null }[];
@@ -115,7 +117,7 @@ declare namespace Api {
     unchanged: number;
     refused: number;
   };
-  type JobResult = Message & { outcome: string };
+  type JobResult = Message & { outcome: string; expired: boolean };
   type AuditEntry = Actor & { at: number; act: string; subject: string; detail: string; job: number | null };
 }
 

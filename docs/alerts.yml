@@ -57,6 +57,18 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.node_id }} is over 85% full, or will be full within a day."
 
+      - alert: HalfmoonDiskFull
+        expr: halfmoon_disk_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk of {{ $labels.node_id }} is nearly full, so sends are refused. See halfmoon doctor."
+
+      - alert: HalfmoonMessagesExpiredUnconsumed
+        expr: increase(halfmoon_expired_unconsumed_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Messages expired on {{ $labels.node_id }} before they were consumed. See halfmoon audit."
+
       - alert: HalfmoonDiskSlow
         expr: rate(halfmoon_sync_duration_seconds_sum[5m]) / rate(halfmoon_sync_duration_seconds_count[5m]) > 0.1
         for: 5m

@@ -5,11 +5,13 @@ use halfmoon_store::tables::Deed;
 use halfmoon_store::{Queue, Store};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::task::TaskTracker;
+use tracing::warn;
 
 use crate::access::{Access, Need};
 use crate::arrivals::Arrivals;
 use crate::checker::DueChecks;
 use crate::clients::Clients;
+use crate::disk;
 use crate::ports::Ports;
 use crate::progress::TrailingOffsets;
 use crate::rules::{Audited, Command, Effect, MoveOffsets, Proposal, Refusal, Rule};
@@ -33,6 +35,7 @@ pub struct Broker {
     pub arrivals: Arrivals,
     pub leases: crate::leases::Queues,
     pub trailing_offsets: TrailingOffsets,
+    pub disk: disk::Guard,
     pub due_checks: DueChecks,
     pub job_started: Notify,
     pub traffic: Traffic,
@@ -66,6 +69,7 @@ impl Broker {
         let (clients, arrivals, trailing_offsets, due_checks, tasks) = Default::default();
         Self {
             access: Access::default(),
+            disk: disk::Guard::new(&settings.data_dir, settings.disk_reserve),
             vitals: Vitals::default(),
             leases: Default::default(),
             traffic: Traffic::since(writer::now()),
@@ -207,6 +211,7 @@ impl Broker {
                     users.into_iter().for_each(|(name, user)| self.access.update(name, user));
                     self.follow_access();
                 }
+                Effect::Loss(loss) => warn!(topic = %loss.topic, "retention {loss}"),
                 Effect::Trouble(trouble) => self.warnings.count(trouble),
             }
         }

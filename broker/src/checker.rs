@@ -184,7 +184,10 @@ fn plan(
         let topic = store.catalog().topics.numbered(open.queue.topic).map(|it| it.name.clone());
         let topic = match topic {
             Some(topic) => topic,
-            None => Delivery::at(&mut reader, position)?.original.message.topic,
+            None => match Delivery::unless_expired(&mut reader, position)? {
+                Some(half) => half.original.message.topic,
+                None => continue,
+            },
         };
         let allowed: Vec<_> = members.iter().filter(|peer| may_ask(access, peer, &topic)).collect();
         if allowed.is_empty() {
@@ -193,7 +196,7 @@ fn plan(
         }
         // Those that are planned count too: until a check is recorded, its deadline stands.
         earliest = earliest.min(at);
-        let half = Delivery::at(&mut reader, position)?;
+        let Some(half) = Delivery::unless_expired(&mut reader, position)? else { continue };
         let Some(peer) = choose(&allowed, &open, &half, now) else { break };
         peer.checks.lock().asked(position, now);
         bytes += half.message().body.len();

@@ -6,10 +6,12 @@
 
 mod access;
 mod admin;
+mod admission;
 mod arrivals;
 mod broker;
 mod checker;
 mod clients;
+mod disk;
 mod http;
 #[allow(dead_code, reason = "no front end leases yet")]
 mod leases;
@@ -19,6 +21,7 @@ mod progress;
 mod reads;
 mod registration;
 mod remoting;
+pub mod retention;
 pub mod rules;
 mod server;
 mod settings;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use halfmoon_protocol::filter::Filter;
 use halfmoon_protocol::{Message, Position, QueueId, QueueOffset, Timestamp};
-use halfmoon_store::tables::Topic;
+use halfmoon_store::tables::{Sweeps, Topic};
 use halfmoon_store::{
     Content, Error, Event, Happening, Original, Queue, QueueEntry, Reader, Record, Result, Store,
 };
@@ -42,8 +42,16 @@ impl Delivery {
 
     /// The record at `position`, which something else in the store refers to.
     pub fn at(reader: &mut Reader<'_>, position: Position) -> Result<Self> {
-        let record = reader.record(position)?.ok_or(Error::Damaged("a record of the log"))?;
+        let record = reader.referred_record(position)?;
         Self::of(reader, position, record)
+    }
+
+    /// The same, if what refers to it does not keep it from expiring.
+    pub fn unless_expired(reader: &mut Reader<'_>, position: Position) -> Result<Option<Self>> {
+        match Self::at(reader, position) {
+            Err(Error::Expired) => Ok(None),
+            delivery => delivery.map(Some),
+        }
     }
 
     pub fn message(&self) -> &Message {
@@ -86,14 +94,18 @@ impl PageRequest {
         Self { queue, from, max_messages, filter: Filter::All.into(), rivals: Vec::new() }
     }
 
-    /// Reads from `self.from`, which must be within the queue's `offsets`.
+    /// Reads from `self.from`, which must be within the queue's `offsets`. If retention trims
+    /// them meanwhile, the page ends there, and the next request is below the start.
     pub fn read(&self, mut reader: Reader<'_>, offsets: &Range<QueueOffset>) -> Result<Page> {
         let span = match *self.filter {
             Filter::All => self.max_messages as u64,
             _ => FILTERED_ENTRIES,
         };
         let until = offsets.end.min(QueueOffset(self.from.0 + span));
-        let entries = reader.entries(self.queue, self.from..until)?;
+        let entries = match reader.entries(self.queue, self.from..until) {
+            Err(Error::Expired) => Vec::new(),
+            entries => entries?,
+        };
         let deliveries = Vec::with_capacity(entries.len().min(self.max_messages));
         let mut page = Page { deliveries, passed_over: Vec::new(), next: self.from };
         let mut bytes = 0;
@@ -107,7 +119,12 @@ impl PageRequest {
             {
                 continue;
             }
-            let delivery = Delivery::at(&mut reader, position)?;
+            let Some(delivery) = Delivery::unless_expired(&mut reader, position)? else {
+                return match reader.entry(self.queue, offset)? {
+                    Some(_) => Err(Error::Damaged("a kept record")),
+                    None => Ok(Page { next: offset, ..page }),
+                };
+            };
             let Message { properties, body, .. } = delivery.message();
             bytes += properties.as_wire().len() + body.len();
             if self.filter.matches(properties) {
@@ -129,13 +146,21 @@ impl PageRequest {
 /// not committed stays hidden, since applications take a hit as proof that it was.
 pub fn view(store: &Store, position: Position) -> Result<Option<Delivery>> {
     let mut reader = store.reader();
-    let Some(record) = reader.record(position)? else { return Ok(None) };
-    let delivery = Delivery::of(&mut reader, position, record)?;
+    // First, since a record that is still there afterwards had all of its history.
     let history = store.history(position)?;
+    if reader.record(position)?.is_none() {
+        return Ok(None);
+    }
+    let Some(delivery) = Delivery::unless_expired(&mut reader, position)? else { return Ok(None) };
     let is_half = delivery.first.is_none() && delivery.original.half.is_some();
     let is_recalled = history.iter().any(|event| event.what == Happening::Recalled);
     let waiting = (!is_half && !is_recalled).then(|| delivery.clone());
     Ok(delivery.published(&history).or(waiting))
+}
+
+/// Whether `position` is in the part of the log that retention has dropped.
+pub fn is_dropped(store: &Store, position: Position) -> Result<bool> {
+    Ok(store.get::<Sweeps>(&())?.unwrap_or_default().has_dropped(position, store.log_start()))
 }
 
 /// The originals that have `key` as their id or as a key, newest first, whatever has become of them.
@@ -145,8 +170,8 @@ pub fn originals_with_key<'a>(
     until: Timestamp,
 ) -> Result<impl Iterator<Item = Result<Delivery>> + 'a> {
     let mut reader = store.reader();
-    let found =
-        store.look_up(key, until)?.map(move |position| Delivery::at(&mut reader, position?));
+    let read = move |position: Result<Position>| Delivery::unless_expired(&mut reader, position?);
+    let found = store.look_up(key, until)?.map(read).filter_map(Result::transpose);
     Ok(found.filter(move |found| {
         let Ok(found) = found else { return true };
         found.message().id() == Some(key) || found.message().keys().any(|other| other == key)
@@ -173,7 +198,8 @@ impl KeyQuery {
             let original = original?;
             let mut positions = vec![original.position];
             if self.topic.name.starts_with('%') {
-                positions.extend(store.history(original.position)?.iter().filter_map(redelivery));
+                let history = store.history(original.position)?;
+                positions.extend(history.iter().filter_map(|event| event.what.redelivery()));
             } else if original.queue.topic != self.topic.id {
                 continue;
             }
@@ -191,16 +217,5 @@ impl KeyQuery {
             }
         }
         Ok(found)
-    }
-}
-
-/// The position of the redelivery that `event` made, if it made one.
-fn redelivery(event: &Event) -> Option<Position> {
-    match event.what {
-        Happening::Retried { retry: position, .. }
-        | Happening::Moved { retry: position, .. }
-        | Happening::Died { letter: position, .. }
-        | Happening::Replayed { replay: position, .. } => Some(position),
-        _ => None,
     }
 }

@@ -155,6 +155,8 @@ impl Server {
             ended = crate::admin::Admin::new(broker.clone()).keep_history() => ended,
             ended = update_index(&broker) => ended,
             ended = tend_journal(&broker) => ended,
+            ended = crate::retention::run(&broker) => ended,
+            ended = crate::disk::watch(&broker) => ended,
             never = broker.ports.certificates.clone().keep_fresh() => match never {},
             ended = log_warnings(&broker) => ended,
         };
@@ -196,6 +198,7 @@ fn first_user_command(data_dir: &Path) -> String {
 }
 
 fn open(settings: &Settings) -> Result<State, OpenError> {
+    crate::disk::free_ballast(&settings.data_dir);
     let store = halfmoon_store::open(&settings.data_dir, now())?;
     let prepare = || {
         let mut state = State::recover(store, now())?;

@@ -36,6 +36,8 @@ pub struct Settings {
     pub auto_create_topics: bool,
     /// Apache name servers to register with, as `HOST:PORT`.
     pub name_servers: Vec<String>,
+    /// What sends must leave free of the disk, if not a share of its size.
+    pub disk_reserve: Option<u64>,
     pub policy: Policy,
 }
 
@@ -69,6 +71,12 @@ pub struct Policy {
     pub max_checks: u32,
     /// The delay of each level, from level 1. Redelivery n waits for level n + 2.
     pub delay_levels: Vec<Duration>,
+    /// How long a message that nobody is owed is kept, unless its topic says otherwise.
+    pub retention: Duration,
+    /// The size of the store at which such messages go before their time.
+    pub retention_bytes: Option<u64>,
+    /// How long an offline group, or a topic that nobody has read, holds its messages.
+    pub hold: Duration,
 }
 
 impl Default for Settings {
@@ -90,6 +98,7 @@ impl Default for Settings {
             cluster_name: "DefaultCluster".into(),
             auto_create_topics: true,
             name_servers: Vec::new(),
+            disk_reserve: None,
             policy: Policy::default(),
         }
     }
@@ -105,6 +114,9 @@ impl Default for Policy {
             check_interval: Duration::from_secs(30),
             max_checks: 15,
             delay_levels: levels.map(Duration::from_secs).collect(),
+            retention: Duration::from_secs(72 * 3600),
+            retention_bytes: None,
+            hold: Duration::from_secs(30 * 24 * 3600),
         }
     }
 }

@@ -158,6 +158,11 @@ impl Admin {
         self.call(Method::POST, "topics", json(topic)).await
     }
 
+    /// Sets how long a topic keeps a message that nobody is owed.
+    pub async fn set_retention(&self, topic: &str, to: api::Retention) -> Result<api::TopicDetail> {
+        self.call(Method::PUT, &path("topics", topic, "/retention"), json(&to)).await
+    }
+
     /// Deletes a topic and its messages.
     pub async fn delete_topic(&self, topic: &str, how: api::Deletion) -> Result<()> {
         self.call(Method::DELETE, &path("topics", topic, &query(how)), None).await

@@ -1,5 +1,8 @@
 //! The sizes past which input is refused.
 
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
 /// A whole frame. Java clients drop the connection on anything larger.
 pub const FRAME_BYTES: usize = 16 << 20;
 
@@ -47,7 +50,11 @@ pub const TOPICS: usize = 100_000;
 pub const GROUPS: usize = 20_000;
 
 /// How far ahead a message can be scheduled.
-pub const SCHEDULE_AHEAD: std::time::Duration = std::time::Duration::from_secs(366 * 24 * 3600);
+pub const SCHEDULE_AHEAD: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// The queues of one topic.
 pub const QUEUES_PER_TOPIC: u16 = 1024;
+
+/// How long messages can be set to be kept.
+pub const RETENTION: RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(3650 * 24 * 3600);

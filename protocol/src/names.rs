@@ -38,6 +38,21 @@ pub fn group_of_dead_letter_topic(topic: &str) -> Option<&str> {
     topic.strip_prefix(DEAD_LETTER_PREFIX)
 }
 
+/// The group whose retry or dead-letter topic this is, if it is one.
+pub fn owning_group(topic: &str) -> Option<&str> {
+    group_of_retry_topic(topic).or(group_of_dead_letter_topic(topic))
+}
+
+/// Whether a broker of `cluster` makes this topic for traces or replies, which nobody need read.
+pub fn is_built_in_topic(topic: &str, cluster: &str) -> bool {
+    topic == TRACE_TOPIC || topic == reply_topic(cluster)
+}
+
+/// Whether RocketMQ's tools read as this group. Nothing is owed to them.
+pub fn is_tools_group(group: &str) -> bool {
+    matches!(group, "TOOLS_CONSUMER" | "SELF_TEST_C_GROUP") || group.starts_with("CID_RMQ_SYS_")
+}
+
 /// Whether RocketMQ keeps this name for itself, so that it can be neither created nor sent to.
 pub fn is_reserved_topic(topic: &str) -> bool {
     matches!(

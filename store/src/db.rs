@@ -143,7 +143,7 @@ fn family_options(family: Family, cache: &Cache) -> Options {
             // Only a file that is nearly all tombstones is worth a merge of its own.
             options.add_compact_on_deletion_collector_factory(100_000, 90_000, 0.9);
         }
-        Family::Log | Family::Queues | Family::History | Family::Index => {}
+        Family::Log | Family::Queues | Family::History | Family::Index | Family::Kept => {}
     }
     options.set_block_based_table_factory(&blocks);
     options

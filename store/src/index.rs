@@ -4,11 +4,12 @@
 //! restart. A look-up first catches up, so it finds every message that has been acknowledged.
 
 use halfmoon_protocol::{Position, Timestamp};
+use itertools::Itertools;
 use rocksdb::WriteBatch;
 
-use crate::format::index::{Entry, SEGMENT_SPAN, ShardKey};
+use crate::format::index::{self, Entry, SEGMENT_SPAN, ShardKey};
 use crate::format::keys::Key;
-use crate::format::tables::{self, IndexSegment, IndexSegments};
+use crate::format::tables::{self, IndexSegment, IndexSegments, KeptKeys};
 use crate::format::{Family, encode_value};
 use crate::{Content, Original, Result, Store};
 
@@ -83,14 +84,14 @@ impl Store {
     }
 
     /// The positions of messages whose id or one of whose keys may be `key`, newest first. Hashes
-    /// collide, so the caller checks. Some messages stored after `until` are left out.
+    /// collide and messages expire, so the caller checks. Some messages stored after `until` are left out.
     pub fn look_up(
         &self,
         key: &str,
         until: Timestamp,
     ) -> Result<impl Iterator<Item = Result<Position>>> {
         self.update_index()?;
-        let wanted = Entry::new(key, 0);
+        let (wanted, hash, log_start) = (Entry::new(key, 0), index::hash(key), self.log_start());
         let index = self.0.index.lock();
         let in_memory = newest_first(index.entries.iter().copied(), wanted, index.first);
         // The scan starts while the lock is held, so no segment is seen twice or not at all.
@@ -104,9 +105,17 @@ impl Store {
             let entries = shard.as_deref().unwrap_or_default().as_chunks().0.iter();
             Ok(newest_first(entries.map(|bytes| Entry(u64::from_be_bytes(*bytes))), wanted, first))
         });
-        Ok(std::iter::once(Ok(in_memory)).chain(on_disk).flat_map(|found| match found {
-            Ok(positions) => positions.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
+        let in_log = std::iter::once(Ok(in_memory)).chain(on_disk).flatten_ok();
+        let in_log = in_log.filter_ok(move |&position| position >= log_start);
+        // Looked for last, so that a record which is kept meanwhile is found, if perhaps twice.
+        let kept =
+            std::iter::once_with(move || self.scan_backwards::<KeptKeys>(tables::under(hash)));
+        let mut last = Position(u64::MAX);
+        let all = in_log.chain(kept.flatten().map_ok(|((_, position), ())| position));
+        Ok(all.filter_ok(move |&position| {
+            let is_new = position < last;
+            last = last.min(position);
+            is_new
         }))
     }
 }

@@ -6,15 +6,20 @@
 
 mod catalog;
 mod db;
+mod expiry;
 pub mod format;
 mod index;
 mod journal;
 mod open;
 mod reader;
+mod readers;
 mod recent;
+mod reclaim;
 mod segments;
 mod store;
 mod writer;
+
+use halfmoon_protocol::Position;
 
 pub use catalog::{Catalog, Registry};
 pub use format::history::{Closure, Event, Happening, Source};
@@ -38,18 +43,26 @@ pub enum Error {
     Damaged(&'static str),
     #[error("the store is damaged: {} is missing, cut short or altered", .0.display())]
     DamagedFile(std::path::PathBuf),
+    /// What was asked for was there once, and retention has taken it.
+    #[error("the message has expired, and is no longer stored")]
+    Expired,
     /// Only from [`Store::memory_reader`]: repeat the read where blocking is allowed.
     #[error("the data is on disk only")]
     NotInMemory,
 }
 
 impl Error {
+    /// Why a record that something refers to is not there.
+    fn missing_record(position: Position, log_start: Position) -> Self {
+        if position < log_start { Self::Expired } else { Self::Damaged("a record of the log") }
+    }
+
     /// What an operator should do about it.
     pub fn remedy(&self) -> &'static str {
         let is_damage = match self {
             Self::Disk(error) => error.kind() == rocksdb::ErrorKind::Corruption,
             Self::Damaged(_) | Self::DamagedFile(_) => true,
-            Self::Journal(_) | Self::NotInMemory => false,
+            Self::Journal(_) | Self::Expired | Self::NotInMemory => false,
         };
         match is_damage {
             true => {

@@ -64,7 +64,7 @@ pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
         };
         let head = store.get::<Counters>(&())?.unwrap_or(new);
         store.0.recent.write().log_start = head.log_start;
-        Ok(Writer::new(store, journal, head))
+        Writer::new(store, journal, head)
     };
     load().map_err(|cause| OpenError::Store { dir: dir.into(), cause })
 }

@@ -8,6 +8,7 @@ use rocksdb::DBRawIterator;
 use crate::format::keys::{Key, Queue};
 use crate::format::log::Chunk;
 use crate::format::queues::{QueueEntry, RunKey};
+use crate::format::tables::{Counters, QueueStarts};
 use crate::format::{Family, take_value};
 use crate::segments::OpenSegment;
 use crate::{Content, Error, Original, Record, Result, Store};
@@ -68,18 +69,30 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    /// The record at `position`, if there is one.
+    /// The record at `position`, if it is in the log or has been kept.
     pub fn record(&mut self, position: Position) -> Result<Option<Record>> {
-        if position < self.store.log_start() {
-            return Ok(None);
+        if position >= self.store.log_start()
+            && let Some(chunk) = self.chunk_from(position)?.filter(|chunk| chunk.holds(position))
+        {
+            return chunk.record(position).map(Some);
         }
-        let chunk = self.chunk_from(position)?.filter(|chunk| chunk.holds(position));
-        chunk.map(|chunk| chunk.record(position)).transpose()
+        self.permit_disk()?;
+        self.store.kept_record(position)
+    }
+
+    /// The record at `position`, which something else in the store refers or once referred to.
+    pub fn referred_record(&mut self, position: Position) -> Result<Record> {
+        let Some(record) = self.record(position)? else {
+            // RocksDB has a batch a moment before memory does.
+            let head = self.store.get::<Counters>(&())?;
+            return Err(Error::missing_record(position, head.map_or(position, |it| it.log_start)));
+        };
+        Ok(record)
     }
 
     /// The message that `content` holds or refers to.
     pub fn original(&mut self, content: Content) -> Result<Original> {
-        content.resolve(|first| self.record(first))
+        content.resolve(|first| self.referred_record(first))
     }
 
     /// Every record from `position` to the end of the log.
@@ -97,7 +110,7 @@ impl<'a> Reader<'a> {
         std::iter::from_fn(move || next().transpose())
     }
 
-    /// The entries of `queue` at `offsets`, which must be within [`Store::offsets`].
+    /// The entries of `queue` at `offsets`, which must have been within [`Store::offsets`].
     pub fn entries(&self, queue: Queue, offsets: Range<QueueOffset>) -> Result<Vec<QueueEntry>> {
         if let Some(entries) = self.store.0.recent.read().entries(queue, &offsets) {
             return Ok(entries);
@@ -113,13 +126,22 @@ impl<'a> Reader<'a> {
             let (last, run) = run?;
             let from_next = (last.next().0 - offsets.start.0) as usize - entries.len();
             // A run that starts after the next wanted offset would mean a gap in the queue.
-            let skipped = run.len().checked_sub(from_next).ok_or(Error::Damaged("a queue"))?;
+            let Some(skipped) = run.len().checked_sub(from_next) else {
+                self.check_untrimmed(queue, offsets.start)?;
+                return Err(Error::Damaged("a queue"));
+            };
             entries.extend(run[skipped..].iter().take(wanted - entries.len()));
             if entries.len() == wanted {
-                break;
+                return Ok(entries);
             }
         }
+        self.check_untrimmed(queue, offsets.start)?;
         Ok(entries)
+    }
+
+    fn check_untrimmed(&self, queue: Queue, offset: QueueOffset) -> Result<()> {
+        let start = self.store.get::<QueueStarts>(&queue)?.unwrap_or_default();
+        if offset < start { Err(Error::Expired) } else { Ok(()) }
     }
 
     /// The entry of `queue` at `offset`, if it holds one.
@@ -127,7 +149,10 @@ impl<'a> Reader<'a> {
         if !self.store.offsets(queue).contains(&offset) {
             return Ok(None);
         }
-        Ok(self.entries(queue, offset..offset.next())?.pop())
+        match self.entries(queue, offset..offset.next()) {
+            Err(Error::Expired) => Ok(None),
+            entries => Ok(entries?.pop()),
+        }
     }
 
     /// The offset of the first entry of `queue` published at or after `time`, or the queue's end.
@@ -145,14 +170,11 @@ impl<'a> Reader<'a> {
 }
 
 impl Content {
-    pub(crate) fn resolve(
-        self,
-        read: impl FnOnce(Position) -> Result<Option<Record>>,
-    ) -> Result<Original> {
+    pub(crate) fn resolve(self, read: impl FnOnce(Position) -> Result<Record>) -> Result<Original> {
         match self {
             Self::Original(original) => Ok(original),
             Self::Redelivery(first) => match read(first)? {
-                Some(Record { content: Self::Original(original), .. }) => Ok(original),
+                Record { content: Self::Original(original), .. } => Ok(original),
                 _ => Err(Error::Damaged("the original of a redelivery")),
             },
         }

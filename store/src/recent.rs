@@ -52,6 +52,17 @@ impl Recent {
         self.tails.entry(queue).or_default().offsets = offsets;
     }
 
+    /// Raises the start of `queue`. Entries before it that are in memory go when their turn comes.
+    pub fn trim(&mut self, queue: Queue, start: QueueOffset) {
+        let offsets = &mut self.tails.entry(queue).or_default().offsets;
+        *offsets = start..offsets.end.max(start);
+    }
+
+    pub fn filled_queues(&self) -> Vec<Queue> {
+        let filled = self.tails.iter().filter(|(_, tail)| !tail.offsets.is_empty());
+        filled.map(|(&queue, _)| queue).collect()
+    }
+
     pub fn offsets(&self, queue: Queue) -> Range<QueueOffset> {
         self.tails.get(&queue).map(|tail| tail.offsets.clone()).unwrap_or_default()
     }

@@ -47,6 +47,7 @@ impl Store {
             store.0.catalog.write().apply(Change::PutGroup(row?.1.into()));
         }
         store.load_queue_offsets()?;
+        store.load_queue_starts()?;
         store.load_index()?;
         Ok(store)
     }

@@ -12,6 +12,7 @@ use halfmoon_protocol::{Name, Position, QueueOffset};
 use rocksdb::WriteBatch;
 
 use crate::catalog::Change;
+use crate::expiry::Expiry;
 use crate::format::journal::Address;
 use crate::format::keys::{GroupId, Key, Queue, TopicId};
 use crate::format::log::{Chunk, OpenChunk};
@@ -22,7 +23,8 @@ use crate::format::tables::{
 };
 use crate::format::{Family, append_value, encode_value, history};
 use crate::journal::Journal;
-use crate::{Catalog, Content, Event, Original, Record, Result, Store};
+use crate::readers::Readers;
+use crate::{Catalog, Content, Error, Event, Original, Record, Result, Store};
 
 pub struct Writer {
     store: Store,
@@ -32,6 +34,9 @@ pub struct Writer {
     committed: Head,
     open_chunk: OpenChunk,
     batch: Batch,
+    /// The part of the batch that retention writes.
+    pub(crate) expiry: Expiry,
+    pub(crate) readers: Readers,
     journal: Journal,
 }
 
@@ -56,10 +61,20 @@ impl Batch {
 }
 
 impl Writer {
-    pub(crate) fn new(store: Store, journal: Journal, head: Head) -> Self {
-        let catalog = store.catalog().clone();
-        let (open_chunk, batch) = Default::default();
-        Self { store, catalog, head, committed: head, open_chunk, batch, journal }
+    pub(crate) fn new(store: Store, journal: Journal, head: Head) -> Result<Self> {
+        let (catalog, readers) = (store.catalog().clone(), Readers::load(&store)?);
+        let (open_chunk, batch, expiry) = Default::default();
+        Ok(Self {
+            store,
+            catalog,
+            head,
+            committed: head,
+            open_chunk,
+            batch,
+            expiry,
+            readers,
+            journal,
+        })
     }
 
     /// The view of what has been committed.
@@ -95,7 +110,7 @@ impl Writer {
 
     /// Roughly how large the batch is.
     pub fn batch_bytes(&self) -> usize {
-        self.batch.chunk_bytes + 64 * self.batch.rows.len()
+        self.batch.chunk_bytes + self.expiry.kept_bytes + 64 * self.batch.rows.len()
     }
 
     pub fn append(&mut self, record: &Record) -> Position {
@@ -117,7 +132,7 @@ impl Writer {
 
     pub fn record(&mut self, position: Position) -> Result<Option<Record>> {
         if position < self.head.log_start {
-            return Ok(None);
+            return self.kept_record(position);
         }
         if self.open_chunk.holds(position, self.head.next_position) {
             self.close_chunk();
@@ -131,7 +146,9 @@ impl Writer {
 
     /// The message that `content` holds or refers to.
     pub fn original(&mut self, content: Content) -> Result<Original> {
-        content.resolve(|first| self.record(first))
+        content.resolve(|first| {
+            self.record(first)?.ok_or_else(|| Error::missing_record(first, self.log_start()))
+        })
     }
 
     pub fn enqueue(&mut self, queue: Queue, entry: QueueEntry) -> QueueOffset {
@@ -145,11 +162,13 @@ impl Writer {
     pub fn offsets(&self, queue: Queue) -> Range<QueueOffset> {
         let mut offsets = self.store.offsets(queue);
         offsets.end.0 += self.batch.queues.get(&queue).map_or(0, |(_, new)| new.len() as u64);
+        offsets.start = self.expiry.starts.get(&queue).copied().unwrap_or(offsets.start);
         offsets
     }
 
     pub fn entry(&self, queue: Queue, offset: QueueOffset) -> Result<Option<QueueEntry>> {
         match self.batch.queues.get(&queue) {
+            _ if self.expiry.starts.get(&queue).is_some_and(|&start| offset < start) => Ok(None),
             Some((first, new)) if offset >= *first => {
                 Ok(new.get((offset.0 - first.0) as usize).copied())
             }
@@ -164,6 +183,9 @@ impl Writer {
     }
 
     pub fn history(&self, position: Position) -> Result<Vec<Event>> {
+        if self.expiry.drops_history_of(position) {
+            return Ok(Vec::new());
+        }
         let mut events = self.store.history(position)?;
         if let Some(new) = self.batch.history.get(&history::bucket_of(position)) {
             history::collect(position, new, &mut events)?;
@@ -203,7 +225,9 @@ impl Writer {
     }
 
     pub fn put<T: Table>(&mut self, key: &T::Key, value: &T::Value) {
-        self.batch.rows.insert(tables::encode_key::<T>(key), Some(encode_value(value)));
+        let key = tables::encode_key::<T>(key);
+        self.readers.observe::<T>(&key);
+        self.batch.rows.insert(key, Some(encode_value(value)));
     }
 
     pub fn delete<T: Table>(&mut self, key: &T::Key) {
@@ -227,6 +251,9 @@ impl Writer {
             Change::DeleteGroup(group) => self.delete::<Groups>(&group.id),
         }
         self.catalog.apply(change.clone());
+        if let Change::DeleteTopic(_) | Change::DeleteGroup(_) = change {
+            self.readers.forget_deleted(&self.catalog);
+        }
         self.batch.catalog.push(change);
     }
 
@@ -277,8 +304,8 @@ impl Writer {
         let changes = self.rocks_batch();
         self.journal.commit(changes, &self.store.0.db)?;
         self.committed = self.head;
-        let batch = std::mem::take(&mut self.batch);
-        Ok(self.publish(batch))
+        let (batch, expiry) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.expiry));
+        Ok(self.publish(batch, expiry))
     }
 
     /// Lists the segment that the last batch filled, and unlists those that this one drops.
@@ -336,16 +363,15 @@ impl Writer {
             }
         }
         // Last, so that they also take what this batch has added.
+        self.expiry.write(db, &mut output);
         for change in &batch.catalog {
             match change {
                 Change::DeleteTopic(topic) => {
                     output.delete_range_cf(queues, topic.id.encode(), (topic.id.0 + 1).encode());
+                    delete_rows(&mut output, &tables::KEYED_BY_TOPIC, topic.id.0);
                 }
                 Change::DeleteGroup(group) => {
-                    for prefix in tables::KEYED_BY_GROUP {
-                        let id = group.id.0;
-                        output.delete_range((prefix, id).encode(), (prefix, id + 1).encode());
-                    }
+                    delete_rows(&mut output, &tables::KEYED_BY_GROUP, group.id.0);
                 }
                 Change::PutTopic(_) | Change::PutGroup(_) => {}
             }
@@ -353,13 +379,14 @@ impl Writer {
         output
     }
 
-    fn publish(&self, batch: Batch) -> Vec<Queue> {
+    fn publish(&self, batch: Batch, expiry: Expiry) -> Vec<Queue> {
         let mut recent = self.store.0.recent.write();
         recent.log_start = self.head.log_start;
         batch.chunks.into_iter().for_each(|chunk| recent.push_chunk(chunk));
         for (&queue, (_, entries)) in &batch.queues {
             recent.push_entries(queue, entries);
         }
+        expiry.starts.into_iter().for_each(|(queue, start)| recent.trim(queue, start));
         for change in &batch.catalog {
             if let Change::DeleteTopic(topic) = change {
                 recent.remove_topic(topic.id);
@@ -370,5 +397,12 @@ impl Writer {
             self.store.0.catalog.write().apply(change);
         }
         batch.queues.into_keys().collect()
+    }
+}
+
+/// Deletes the rows whose keys start with `id` from the tables with these `prefixes`.
+fn delete_rows(output: &mut WriteBatch, prefixes: &[u8], id: u32) {
+    for &prefix in prefixes {
+        output.delete_range((prefix, id).encode(), (prefix, id + 1).encode());
     }
 }

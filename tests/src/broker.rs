@@ -175,6 +175,7 @@ impl Plan {
                 check_interval: Duration::from_millis(500),
                 max_checks: 1000,
                 delay_levels: vec![Duration::from_secs(1)],
+                ..Policy::default()
             },
             ..Settings::default()
         };

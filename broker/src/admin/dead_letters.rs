@@ -100,7 +100,9 @@ pub fn walk(
         if !has_reason || !matcher.wants_time(dead.died_at) {
             return Ok(Room::Left);
         }
-        let delivery = Delivery::at(&mut reader, first)?;
+        let Some(delivery) = Delivery::unless_expired(&mut reader, first)? else {
+            return Ok(Room::Left);
+        };
         let message = delivery.message();
         if matcher.wants(message) { take(first, &dead, message) } else { Ok(Room::Left) }
     })

@@ -5,10 +5,9 @@ use halfmoon_protocol::filter::FilterError;
 use halfmoon_protocol::{Name, QueueId};
 
 use super::groups::LADDER_STEPS;
-use super::owed::Owed;
 use crate::access::Denied;
 use crate::broker::Failure;
-use crate::rules::{Refusal, UserRefusal};
+use crate::rules::{Owed, Refusal, UserRefusal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -95,9 +94,10 @@ impl AdminError {
             Self::AmbiguousId(_) => Conflict,
             Self::FirstUserFromAfar => Forbidden,
             Self::Failed(Failure::Refused(refusal)) => match refusal {
-                Refusal::NoSuchTopic(_) | Refusal::NoSuchGroup(_) | Refusal::NoSuchJob(_) => {
-                    NotFound
-                }
+                Refusal::NoSuchTopic(_)
+                | Refusal::NoSuchGroup(_)
+                | Refusal::NoSuchJob(_)
+                | Refusal::Expired => NotFound,
                 Refusal::InvalidName(_) | Refusal::ReservedTopic(_) | Refusal::QueueCount(_) => {
                     Invalid
                 }

@@ -9,10 +9,9 @@ use halfmoon_protocol::{Name, names};
 use halfmoon_store::Store;
 use halfmoon_store::tables::{Actor, Group, GroupConfig, GroupMode};
 
-use super::owed::Owed;
 use super::{Admin, AdminError, Result, dead_letters, is_tools_group, progress};
 use crate::clients::Peer;
-use crate::rules::{ConfigureGroup, DeleteGroup};
+use crate::rules::{ConfigureGroup, CountOwed};
 
 /// The most delays in a group's own ladder.
 pub const LADDER_STEPS: usize = 64;
@@ -72,15 +71,9 @@ impl Admin {
 
     /// Deletes a group. One that is still owed something, or has members online, needs force.
     pub async fn delete_group(&self, name: &str, how: api::Deletion, actor: Actor) -> Result<()> {
-        let (group, online) = (self.find_group(name)?, self.members(name).len());
-        let name = group.name.clone();
-        let owed = self.read_current(move |store| Owed::to_group(store, &group, online)).await?;
-        owed.permit("group", &name, how)?;
-        if !how.dry_run {
-            let detail = format!("dropped {owed}");
-            self.audited(actor, Act::DeleteGroup, &name, detail, DeleteGroup(name.clone())).await?;
-        }
-        Ok(())
+        let (group, online) = (self.find_group(name)?.name.clone(), self.members(name).len());
+        let online = if is_tools_group(&group) { 0 } else { online };
+        self.delete(CountOwed::Group(group), online, how, actor).await
     }
 
     /// Creates a group or replaces its settings: its retries, and the `rest` of them.

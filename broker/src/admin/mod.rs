@@ -15,6 +15,7 @@ mod jobs;
 mod metrics;
 mod owed;
 mod progress;
+mod retention;
 mod search;
 mod status;
 mod survey;
@@ -27,9 +28,10 @@ mod users;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use halfmoon_protocol::{Message, Name, OffsetId, Position};
+use halfmoon_protocol::names::is_tools_group;
+use halfmoon_protocol::{Message, OffsetId, Position};
 use halfmoon_store::Store;
-use halfmoon_store::tables::{Counters, Group, Head, Topic};
+use halfmoon_store::tables::{Group, Topic};
 
 pub use self::error::AdminError;
 pub use self::users::StoredUsers;
@@ -62,15 +64,19 @@ impl Admin {
         Ok(self.broker.read(move |store| read(&admin, store)).await?)
     }
 
-    /// The id that applications see, and the offset id of the record at `position`. Tools dial the
-    /// address in that to fetch the message.
+    /// The id that applications see, and the offset id of the record at `position`.
     fn ids(&self, position: Position, message: &Message) -> (String, String) {
+        let offset_id = self.offset_id(position);
+        (message.id().unwrap_or(&offset_id).into(), offset_id)
+    }
+
+    /// Tools dial the address in it to fetch the message.
+    fn offset_id(&self, position: Position) -> String {
         let (settings, bound) = (self.settings(), self.broker.addresses.broker);
         let advertised = settings.advertised_host.as_ref().and_then(|host| host.parse().ok());
         let port = settings.advertised_port.unwrap_or(bound.port());
         let broker = SocketAddr::new(advertised.unwrap_or(bound.ip()), port);
-        let offset_id = OffsetId { broker, position }.to_string();
-        (message.id().unwrap_or(&offset_id).into(), offset_id)
+        OffsetId { broker, position }.to_string()
     }
 
     /// Reads the store once it has every offset that consumers have reported.
@@ -97,14 +103,4 @@ impl Admin {
             AdminError::not_found("group", name, groups.iter().map(|group| &group.name))
         })
     }
-}
-
-fn head(store: &Store) -> halfmoon_store::Result<Head> {
-    store.get::<Counters>(&())?.ok_or(halfmoon_store::Error::Damaged("the counters"))
-}
-
-/// Whether RocketMQ's tools read as this group. Nothing is owed to them.
-fn is_tools_group(group: &Name) -> bool {
-    matches!(group.as_str(), "TOOLS_CONSUMER" | "SELF_TEST_C_GROUP")
-        || group.starts_with("CID_RMQ_SYS_")
 }

@@ -179,13 +179,13 @@ pub fn find(
     }
     let mut reader = store.reader();
     if let (0, Ok(OffsetId { position, .. })) = (kept, text.parse())
-        && let Some(record) = reader.record(position)?
+        && reader.record(position)?.is_some()
+        && let Some(named) = Delivery::unless_expired(&mut reader, position)?
+        && let Some(original) =
+            Delivery::unless_expired(&mut reader, named.first.unwrap_or(position))?
+        && wanted(&original, Match::Id)?
     {
-        let first = Delivery::of(&mut reader, position, record)?.first.unwrap_or(position);
-        let original = Delivery::at(&mut reader, first)?;
-        if wanted(&original, Match::Id)? {
-            keep(original)?;
-        }
+        keep(original)?;
     }
     Ok(false)
 }

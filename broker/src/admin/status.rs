@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use halfmoon_protocol::api;
+use halfmoon_protocol::{api, names};
 use tokio::time::{sleep, timeout};
 
 use super::survey::GroupSurvey;
 use super::{Admin, AdminError, Result, is_tools_group, progress};
+use crate::admission::NoRoom;
 use crate::broker::Failure;
 use crate::rules::Measure;
 use crate::traffic::{Flow, MINUTE};
@@ -40,6 +41,7 @@ impl Admin {
             conflicts: survey.conflicts,
             dead_letters: survey.groups.iter().map(|group| group.dead_letters).sum(),
             disk: survey.disk,
+            retention: survey.retention.status,
         })
     }
 
@@ -48,13 +50,18 @@ impl Admin {
         self.broker.vitals.samples()
     }
 
-    /// Succeeds if the writer takes new work and gets to it in time.
-    pub async fn readiness(&self) -> Result<()> {
+    /// Succeeds if the writer takes new work and gets to it in time. A full disk is only remarked on:
+    /// a supervisor would cut off the consumers and verdicts that make room again.
+    pub async fn readiness(&self) -> Result<String> {
         if self.broker.writer.is_overloaded() {
             return Err(AdminError::WriterBehind);
         }
         let turn = timeout(READY_WITHIN, self.broker.write_offsets()).await;
-        Ok(turn.map_err(|_| AdminError::WriterBehind)??)
+        turn.map_err(|_| AdminError::WriterBehind)??;
+        Ok(match self.broker.disk.is_full() {
+            true => format!("ready, but {}\n", NoRoom::DiskFull),
+            false => "ready\n".into(),
+        })
     }
 
     /// Takes the samples of [`history`](Self::history) until the store fails.
@@ -82,6 +89,7 @@ impl Admin {
     }
 
     pub(super) fn is_system_topic(&self, topic: &str) -> bool {
-        super::topics::is_system(topic, &self.settings().cluster_name)
+        names::is_built_in_topic(topic, &self.settings().cluster_name)
+            || names::owning_group(topic).is_some()
     }
 }

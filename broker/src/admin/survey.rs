@@ -11,8 +11,10 @@ use halfmoon_store::Store;
 use halfmoon_store::tables::{self, CheckDeadlines, OpenTransactions};
 use tokio::time::timeout;
 
+use super::retention::RetentionSurvey;
 use super::{Admin, AdminError, Result, counts, dead_letters, is_tools_group, progress};
 use crate::clients::Profile;
+use crate::disk::{BALLAST, Volume};
 use crate::writer::now;
 
 /// A disk that is slower than this is to be reported, not waited for.
@@ -31,6 +33,7 @@ pub struct Survey {
     pub unsettled: BTreeMap<Name, Unsettled>,
     pub conflicts: u64,
     pub disk: api::Disk,
+    pub retention: RetentionSurvey,
     /// Whether sends are being refused because the disk has fallen behind.
     pub is_overloaded: bool,
 }
@@ -123,18 +126,21 @@ impl Admin {
             survey.unsettled.insert(group, unsettled);
             survey.conflicts += count.conflicts;
         }
+        survey.retention = self.survey_retention(store, &survey)?;
         Ok(survey)
     }
 
     fn disk(&self) -> io::Result<api::Disk> {
         let (dir, vitals) = (&self.settings().data_dir, &self.broker.vitals);
-        let space = rustix::fs::statvfs(dir)?;
+        let volume = Volume::of(dir)?;
         let (before, after) = (vitals.minute_ago().syncs, vitals.totals().syncs);
         let (syncs, micros) = (after.count() - before.count(), after.sum - before.sum);
         Ok(api::Disk {
             data_bytes: bytes_under(dir)?,
-            used_bytes: (space.f_blocks - space.f_bfree) * space.f_frsize,
-            free_bytes: space.f_bavail * space.f_frsize,
+            used_bytes: volume.used_bytes,
+            free_bytes: volume.free_bytes,
+            reserve_bytes: volume.reserve_bytes(self.settings().disk_reserve),
+            refuses_sends: self.broker.disk.is_full(),
             sync_ms: micros.checked_div(syncs).map(|mean| mean as f64 / 1000.0),
         })
     }
@@ -144,6 +150,7 @@ impl Admin {
 fn bytes_under(dir: &Path) -> io::Result<u64> {
     let size = |entry: fs::DirEntry| match entry.metadata()? {
         folder if folder.is_dir() => bytes_under(&entry.path()),
+        _ if entry.file_name() == BALLAST => Ok(0),
         file => Ok(file.len()),
     };
     Ok(fs::read_dir(dir)?.filter_map(|entry| entry.and_then(size).ok()).sum())

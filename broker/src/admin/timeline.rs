@@ -61,8 +61,9 @@ fn tell(
     group: &str,
     checks: &mut u32,
 ) -> Result<Option<(Kind, String)>> {
-    let deliveries_before = |position| -> Result<u32> {
-        Ok(store.reader().record(position)?.map_or(0, |record| record.redeliveries))
+    let delivery_before = |position| -> Result<String> {
+        let record = store.reader().record(position)?;
+        Ok(record.map_or("a delivery".into(), |it| format!("delivery {}", it.redeliveries)))
     };
     Ok(Some(match *what {
         Happening::Ordered { .. } => return Ok(None),
@@ -100,8 +101,8 @@ fn tell(
         }
         Happening::Accepted => (Kind::Accepted, "the verdict that holds was accepted".into()),
         Happening::Retried { retry, .. } => {
-            let delivery = deliveries_before(retry)?;
-            (Kind::Retried, format!("{group} failed on delivery {delivery}, and gets it again"))
+            let delivery = delivery_before(retry)?;
+            (Kind::Retried, format!("{group} failed on {delivery}, and gets it again"))
         }
         Happening::RetriedInPlace { delivery, .. } => (
             Kind::Retried,
@@ -111,12 +112,12 @@ fn tell(
             (Kind::Retried, format!("{group} changed its protocol, and gets it among its retries"))
         }
         Happening::Died { letter, reason, .. } => {
-            let delivery = deliveries_before(letter)?;
+            let delivery = delivery_before(letter)?;
             let why = match reason {
                 DeadReason::RetriesExhausted => {
-                    format!("delivery {delivery} was the last, and failed")
+                    format!("{delivery} was the last, and failed")
                 }
-                DeadReason::GivenUp => format!("a consumer gave up on delivery {delivery}"),
+                DeadReason::GivenUp => format!("a consumer gave up on {delivery}"),
                 DeadReason::MixedSubscriptions => "its members' subscriptions differ".into(),
             };
             (Kind::Died, format!("a dead letter of {group}: {why}"))

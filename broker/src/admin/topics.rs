@@ -7,31 +7,29 @@ use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
 use halfmoon_store::Store;
 use halfmoon_store::tables::{Actor, Topic, TopicConfig};
 
-use super::owed::Owed;
 use super::{Admin, AdminError, Result, progress};
-use crate::rules::{DeleteTopic, PutTopic};
+use crate::rules::{Command, PutTopic, UnlessOwed};
 
 const DEFAULT_QUEUES: u16 = 8;
 
 impl Admin {
     /// Every topic, by name.
     pub async fn topics(&self) -> Result<Vec<api::Topic>> {
-        let cluster = self.settings().cluster_name.clone();
-        let read = self.broker.read(move |store| {
+        self.read(|admin, store| {
             let topics = store.catalog().topics.sorted();
-            topics.iter().map(|topic| Ok(brief(topic, &queues(store, topic)?, &cluster))).collect()
-        });
-        Ok(read.await?)
+            topics.iter().map(|topic| Ok(admin.brief(topic, &queues(store, topic)?))).collect()
+        })
+        .await
     }
 
     pub async fn topic(&self, name: &str) -> Result<api::TopicDetail> {
-        let (topic, cluster) = (self.find_topic(name)?, self.settings().cluster_name.clone());
+        let (topic, admin) = (self.find_topic(name)?, self.clone());
         self.read_current(move |store| {
             let readers = progress::of_readers(store, &topic)?.into_iter();
             let groups =
                 readers.map(|(group, places)| api::Reader { group, lag: progress::lag(&places) });
             let (offsets, groups) = (queues(store, &topic)?, groups.collect());
-            Ok(api::TopicDetail { topic: brief(&topic, &offsets, &cluster), offsets, groups })
+            Ok(api::TopicDetail { topic: admin.brief(&topic, &offsets), offsets, groups })
         })
         .await
     }
@@ -56,50 +54,52 @@ impl Admin {
     /// Creates a topic or changes it. Consumers lose no queue that still owes them something.
     pub async fn put_topic(&self, name: Name, config: TopicConfig, actor: Actor) -> Result<()> {
         let kept = QueueId(config.read_queues);
-        let shrinking = self.broker.store.topic(&name).filter(|topic| {
+        let is_shrinking = self.broker.store.topic(&name).is_some_and(|topic| {
             config.read_queues < topic.config.read_queues || config.queues() < topic.config.queues()
         });
-        if let Some(topic) = shrinking {
-            let owed = self.read_current(move |store| Owed::by_topic(store, &topic, kept)).await?;
-            if !owed.is_nothing() {
-                return Err(AdminError::QueuesOwed { topic: name, kept, owed });
-            }
-        }
         let TopicConfig { read_queues, write_queues, readable, writable, .. } = config;
         let detail = format!(
             "{read_queues} read and {write_queues} write queues, readable={readable} writable={writable}"
         );
-        let command = PutTopic { name: name.clone(), config };
-        self.audited(actor, Act::ConfigureTopic, &name, detail, command).await
+        let mut command = Command::from(PutTopic { name: name.clone(), config });
+        if is_shrinking {
+            command = UnlessOwed::new(self.owed_by(&name, kept), command).into();
+        }
+        let put = self.audited(actor, Act::ConfigureTopic, &name, detail, command).await;
+        put.map_err(|error| {
+            error.or_owed(|owed| AdminError::QueuesOwed { topic: name, kept, owed })
+        })
     }
 
     /// Deletes a topic. One that is still owed to someone needs force.
     pub async fn delete_topic(&self, name: &str, how: api::Deletion, actor: Actor) -> Result<()> {
-        let topic = self.find_topic(name)?;
-        let name = topic.name.clone();
-        if group_of(&name).is_some_and(|group| self.broker.store.group(group).is_some()) {
+        let name = self.find_topic(name)?.name.clone();
+        if names::owning_group(&name).is_some_and(|it| self.broker.store.group(it).is_some()) {
             refuse_topic_of_group(&name)?;
         }
-        let owed =
-            self.read_current(move |store| Owed::by_topic(store, &topic, QueueId(0))).await?;
-        owed.permit("topic", &name, how)?;
-        if !how.dry_run {
-            let detail = format!("dropped {owed}");
-            self.audited(actor, Act::DeleteTopic, &name, detail, DeleteTopic(name.clone())).await?;
-        }
-        Ok(())
+        self.delete(self.owed_by(&name, QueueId(0)), 0, how, actor).await
     }
-}
 
-/// The group whose retries or dead letters `topic` holds, if it is such a topic.
-fn group_of(topic: &str) -> Option<&str> {
-    names::group_of_retry_topic(topic).or(names::group_of_dead_letter_topic(topic))
+    fn brief(&self, Topic { name, config, .. }: &Topic, queues: &[api::Queue]) -> api::Topic {
+        let retention = config.retention.unwrap_or(self.settings().policy.retention);
+        api::Topic {
+            name: name.clone(),
+            queues: config.queues(),
+            messages: queues.iter().map(|queue| queue.end.0 - queue.start.0).sum(),
+            readable: config.readable,
+            writable: config.writable,
+            system: self.is_system_topic(name),
+            last_message_at: queues.iter().filter_map(|queue| queue.last_message_at).max(),
+            retention_ms: retention.as_millis() as u64,
+            has_own_retention: config.retention.is_some(),
+        }
+    }
 }
 
 fn refuse_topic_of_group(topic: &str) -> Result<()> {
     let refusal =
         |group: &str| AdminError::TopicOfGroup { topic: topic.into(), group: group.into() };
-    group_of(topic).map(refusal).map_or(Ok(()), Err)
+    names::owning_group(topic).map(refusal).map_or(Ok(()), Err)
 }
 
 fn queues(store: &Store, topic: &Topic) -> halfmoon_store::Result<Vec<api::Queue>> {
@@ -111,20 +111,4 @@ fn queues(store: &Store, topic: &Topic) -> halfmoon_store::Result<Vec<api::Queue
         Ok(api::Queue { queue: queue.id, start, end, last_message_at })
     };
     topic.queues().map(describe).collect()
-}
-
-pub fn is_system(topic: &str, cluster: &str) -> bool {
-    topic == names::TRACE_TOPIC || topic == names::reply_topic(cluster) || group_of(topic).is_some()
-}
-
-fn brief(Topic { name, config, .. }: &Topic, queues: &[api::Queue], cluster: &str) -> api::Topic {
-    api::Topic {
-        name: name.clone(),
-        queues: config.queues(),
-        messages: queues.iter().map(|queue| queue.end.0 - queue.start.0).sum(),
-        readable: config.readable,
-        writable: config.writable,
-        system: is_system(name, cluster),
-        last_message_at: queues.iter().filter_map(|queue| queue.last_message_at).max(),
-    }
 }

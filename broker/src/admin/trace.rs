@@ -88,9 +88,14 @@ impl Admin {
         for (group, places) in readers {
             let place = places.iter().find(|place| place.queue == queue);
             let (Some(place), Some(known)) = (place, store.group(group)) else { continue };
-            let ledger = progress::ledger(store, &known, Queue { topic: topic.id, id: queue })?;
+            let queue = Queue { topic: topic.id, id: queue };
+            let ledger = progress::ledger(store, &known, queue)?;
+            // Its place is at least the queue's start, wherever it really stopped.
+            let is_missed = offset < store.offsets(queue).start
+                && store.get::<Offsets>(&(known.id, queue))? <= Some(offset);
             let hold = ledger.as_ref().and_then(|it| it.run_of(offset)).map(|run| run.hold);
             let fate = match offset.0.checked_sub(ledger.map_or(place.offset, |it| it.next).0) {
+                _ if is_missed => (Fate::Expired, "had not got to it when it expired".into()),
                 _ if matches!(hold, Some(Hold::Leased { .. })) => {
                     (Fate::Waiting, "a member has it, and has not acknowledged it yet".into())
                 }
@@ -157,7 +162,11 @@ fn redelivery(
     group: &Group,
     position: Position,
 ) -> halfmoon_store::Result<(Fate, &'static str)> {
-    let Some((queue, offset)) = placement(&store.history(position)?) else {
+    let history = store.history(position)?;
+    if store.reader().record(position)?.is_none() {
+        return Ok((Fate::Expired, "was to get it again, and that redelivery has since expired"));
+    }
+    let Some((queue, offset)) = placement(&history) else {
         return Ok((Fate::Retrying, "gets it again once its delay is over"));
     };
     let queue = store.topic(&names::retry_topic(&group.name)).and_then(|topic| topic.queue(queue));
@@ -165,6 +174,9 @@ fn redelivery(
     let ledger = queue.map_or(Ok(None), |queue| progress::ledger(store, group, queue))?;
     Ok(match ledger.map_or(next > Some(offset), |ledger| ledger.is_done(offset)) {
         true => (Fate::Consumed, "got it again, and reported no further failure"),
+        false if queue.is_some_and(|queue| offset < store.offsets(queue).start) => {
+            (Fate::Expired, "had not got to its redelivery when that expired")
+        }
         false => (Fate::Retrying, "has it waiting among its retries"),
     })
 }

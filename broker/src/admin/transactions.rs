@@ -61,7 +61,9 @@ impl Admin {
             if is_early_miss || filter.state.is_some_and(|wanted| wanted != state) {
                 return Ok(Room::Left);
             }
-            let half = Delivery::at(&mut reader, position)?;
+            let Some(half) = Delivery::unless_expired(&mut reader, position)? else {
+                return Ok(Room::Left);
+            };
             let mut is_match =
                 matcher.wants_time(half.published_at) && matcher.wants(half.message());
             if is_match && filter.reason.is_some() {

@@ -113,6 +113,10 @@ impl Clients {
         self.0.read().producers.0.keys().cloned().collect()
     }
 
+    pub fn consumer_groups(&self) -> Vec<Name> {
+        self.0.read().consumers.0.keys().cloned().collect()
+    }
+
     pub fn producers(&self, group: &str) -> Vec<Arc<Peer>> {
         self.0.read().producers.get(group).to_vec()
     }

@@ -25,6 +25,7 @@ pub fn routes() -> Routes {
         .add("POST /api/topics", BY_HANDLER, "Create a topic", create_topic)
         .add("GET /api/topics/{topic}", OBSERVE_IT, "Show a topic", topic)
         .add("DELETE /api/topics/{topic}", ADMINISTER_IT, "Delete a topic", delete_topic)
+        .add("PUT /api/topics/{topic}/retention", ADMINISTER_IT, "Set a topic's retention", set_retention)
         .add("GET /api/groups", OBSERVER, "List the consumer groups", groups)
         .add("POST /api/groups", BY_HANDLER, "Create a group", create_group)
         .add("GET /api/groups/{group}", OBSERVE_IT, "Show a group", group)
@@ -83,6 +84,15 @@ async fn delete_topic(
     Caller(actor): Caller,
 ) -> Result<NoContent, AdminError> {
     admin.delete_topic(&topic, how, actor).await.map(|()| NoContent)
+}
+
+async fn set_retention(
+    State(admin): State<Admin>,
+    Path(topic): Path<Name>,
+    Caller(actor): Caller,
+    Json(retention): Json<api::Retention>,
+) -> Answer<api::TopicDetail> {
+    admin.set_retention(&topic, retention, actor).await.map(Json)
 }
 
 async fn groups(State(admin): State<Admin>) -> Answer<Vec<api::Group>> {

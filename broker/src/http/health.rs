@@ -36,6 +36,6 @@ async fn metrics(State(admin): State<Admin>) -> Result<impl IntoResponse, AdminE
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], admin.metrics().await?))
 }
 
-async fn readiness(State(admin): State<Admin>) -> Result<&'static str, AdminError> {
-    admin.readiness().await.map(|()| "ready\n")
+async fn readiness(State(admin): State<Admin>) -> Result<String, AdminError> {
+    admin.readiness().await
 }

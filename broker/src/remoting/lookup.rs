@@ -64,12 +64,16 @@ impl Session {
 
     pub async fn view(self: Arc<Self>, request: ViewMessage) -> Result<Frame, Rejection> {
         let position = request.position;
-        let found = self.read(move |store| reads::view(store, position)).await?;
+        let read = move |store: &_| {
+            Ok((reads::view(store, position)?, reads::is_dropped(store, position)?))
+        };
+        let (found, is_dropped) = self.read(read).await?;
+        let absence = if is_dropped { Refusal::Expired } else { Refusal::NoSuchDelivery(position) };
         let found = found.and_then(|delivery| {
             let topic = self.broker.store.catalog().topics.numbered(delivery.queue.topic)?.clone();
             Some((delivery, topic))
         });
-        let (delivery, topic) = found.ok_or(Refusal::NoSuchDelivery(position))?;
+        let (delivery, topic) = found.ok_or(absence)?;
         self.check_access([Need::read(&topic.name)])?;
         Ok(Frame::success(&()).with_body(self.records(vec![delivery], &topic.name)))
     }

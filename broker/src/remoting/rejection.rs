@@ -38,7 +38,7 @@ impl From<Refusal> for Rejection {
         use Refusal::*;
         let code = match refusal {
             InvalidName(_) | NoSuchQueue { .. } | QueueCount(_) => response::INVALID_PARAMETER,
-            ReservedTopic(_) | NotWritable(_) | TooManyTopics | TooManyGroups => {
+            ReservedTopic(_) | NotWritable(_) | TooManyTopics | TooManyGroups | StillOwed(_) => {
                 response::NO_PERMISSION
             }
             Denied(_) | User(_) => response::NO_PERMISSION,
@@ -48,7 +48,7 @@ impl From<Refusal> for Rejection {
             NoSuchTopic(_) => response::TOPIC_NOT_FOUND,
             NoSuchGroup(_) => response::GROUP_NOT_FOUND,
             TooFarAhead | IncompleteHalf(_) => response::MESSAGE_ILLEGAL,
-            NoSuchDelivery(_) => response::SYSTEM_ERROR,
+            NoSuchDelivery(_) | Expired => response::SYSTEM_ERROR,
             NotScheduled | NotOpen(_) | NoSuchJob(_) | NoSuchHalf(_) | ReplayToBroadcast(_)
             | ReplayToNoReader(_) => response::ILLEGAL_OPERATION,
         };

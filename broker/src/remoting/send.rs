@@ -105,7 +105,7 @@ impl Session {
                  send those one by one",
             )
         };
-        if marks.holds_back() || owning_group(&header.topic).is_some() {
+        if marks.holds_back() || names::owning_group(&header.topic).is_some() {
             return Err(unbatchable());
         }
         // The batch's own id would hide the messages' ids.
@@ -142,14 +142,8 @@ impl Session {
             let (size, limit) = (body.len(), limits::BODY_BYTES);
             return Err(illegal(format!("the body is {size} bytes; keep it within {limit}")));
         }
-        // A consumer's send to its retry topic is a failure report, and those are never shed.
-        if self.broker.writer.is_overloaded()
-            && names::group_of_retry_topic(&header.topic).is_none()
-        {
-            let why = "the broker's disk is not keeping up; send again shortly";
-            return Err(Rejection::new(response::SERVICE_NOT_AVAILABLE, why));
-        }
-        Ok(())
+        let room = self.broker.admit(&header.topic, header.properties.as_wire().len() + body.len());
+        room.map_err(|why| Rejection::new(response::SERVICE_NOT_AVAILABLE, why))
     }
 
     pub(super) fn destination(&self, header: &headers::Send) -> Result<Destination, Rejection> {
@@ -172,7 +166,7 @@ impl Session {
         body: Bytes,
     ) -> Result<Message, Rejection> {
         let size = properties.as_wire().len();
-        let limit = match owning_group(&header.topic) {
+        let limit = match names::owning_group(&header.topic) {
             Some(_) => limits::RESENT_PROPERTIES_BYTES,
             None => limits::PROPERTIES_BYTES,
         };
@@ -231,11 +225,6 @@ impl Session {
             trace_on: true,
         }
     }
-}
-
-/// The group whose retry or dead-letter topic this is.
-fn owning_group(topic: &str) -> Option<&str> {
-    names::group_of_retry_topic(topic).or(names::group_of_dead_letter_topic(topic))
 }
 
 /// For the clients that give the messages of a batch no id.

@@ -117,4 +117,12 @@ commands! {
     CancelJob,
     RehearseJob,
     Audited,
+    CountOwed,
+    UnlessOwed,
+    BeginSweep,
+    TrimQueues,
+    ExpireLog,
+    ReleaseKept,
+    ForgetJob,
+    ForgetAudit,
 }

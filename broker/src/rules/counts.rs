@@ -1,4 +1,5 @@
-//! Counts of unsettled transactions and open dead letters, so that nobody has to scan for them.
+//! Counts of unsettled transactions, scheduled messages and open dead letters, so that nobody has
+//! to scan for them.
 //!
 //! Rules note what they change, and each count is written once, with the batch. A transaction that
 //! ends while it is young never gets here.
@@ -7,9 +8,10 @@ use std::collections::BTreeMap;
 
 use halfmoon_protocol::{Name, Position};
 use halfmoon_store::tables::{
-    DeadLetterCount, DeadLetterCounts, DeadLetters, TransactionCount, TransactionCounts,
+    DeadLetterCount, DeadLetterCounts, DeadLetters, PendingCount, PendingCounts, TransactionCount,
+    TransactionCounts,
 };
-use halfmoon_store::{GroupId, Result};
+use halfmoon_store::{GroupId, Queue, Result};
 
 use super::State;
 
@@ -19,6 +21,13 @@ pub(super) struct CountChanges {
     transactions: BTreeMap<Name, TransactionChange>,
     /// With the lowest first position among the letters concerned.
     dead_letters: BTreeMap<GroupId, (i64, Position)>,
+    pending: BTreeMap<Queue, PendingChange>,
+}
+
+#[derive(Default)]
+pub(super) struct PendingChange {
+    pub scheduled: i64,
+    pub unsettled: i64,
 }
 
 #[derive(Default)]
@@ -34,6 +43,10 @@ impl CountChanges {
         self.transactions.entry(producer_group.clone()).or_default()
     }
 
+    pub fn pending(&mut self, queue: Queue) -> &mut PendingChange {
+        self.pending.entry(queue).or_default()
+    }
+
     pub fn add_dead_letters(&mut self, group: GroupId, first: Position, added: i64) {
         let (sum, lowest) = self.dead_letters.entry(group).or_insert((0, first));
         (*sum, *lowest) = (*sum + added, first.min(*lowest));
@@ -42,7 +55,19 @@ impl CountChanges {
 
 impl State {
     pub(super) fn write_counts(&mut self) -> Result<()> {
-        let CountChanges { transactions, dead_letters } = std::mem::take(&mut self.counts);
+        let CountChanges { transactions, dead_letters, pending } = std::mem::take(&mut self.counts);
+        for (queue, change) in pending {
+            let was = self.store.get::<PendingCounts>(&queue)?.unwrap_or_default();
+            let count = PendingCount {
+                scheduled: was.scheduled.saturating_add_signed(change.scheduled),
+                unsettled: was.unsettled.saturating_add_signed(change.unsettled),
+            };
+            let has_topic = self.store.catalog().topics.numbered(queue.topic).is_some();
+            match has_topic && count != PendingCount::default() {
+                true => self.store.put::<PendingCounts>(&queue, &count),
+                false => self.store.delete::<PendingCounts>(&queue),
+            }
+        }
         for (group, change) in transactions {
             let was = self.store.get::<TransactionCounts>(&group)?.unwrap_or_default();
             let count = TransactionCount {

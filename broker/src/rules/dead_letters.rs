@@ -114,6 +114,7 @@ impl State {
     fn open_dead_letter(&mut self, group: &Group, first: Position, dead: &DeadLetter) {
         self.store.put::<DeadLetters>(&(group.id, first), dead);
         self.counts.add_dead_letters(group.id, first, 1);
+        self.linger(first);
         let DeadLetter { letter, reason, .. } = *dead;
         self.note(first, Happening::Died { group: group.id, letter, reason });
         self.effects.push(Effect::Trouble(Trouble::DeadLetter { group: group.name.clone() }));

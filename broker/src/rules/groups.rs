@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use halfmoon_protocol::{Name, limits, names};
-use halfmoon_store::tables::{Group, GroupConfig, GroupMode};
+use halfmoon_store::tables::{Absences, Group, GroupConfig, GroupMode};
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, Rule, State, Stop};
@@ -20,6 +20,7 @@ impl Rule for JoinGroup {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let group = state.group_or_new(&self.group)?;
+        state.note_presence(group.id)?;
         state.queue_of_group_topic(names::retry_topic(&group.name));
         if group.mode != Some(self.mode) {
             if group.mode == Some(GroupMode::Leases) {
@@ -49,8 +50,8 @@ impl Rule for ConfigureGroup {
     }
 }
 
-/// Deletes a group with its offsets, retries and dead letters. The proposer decides whether that is
-/// acceptable.
+/// Deletes a group with its offsets, retries and dead letters, unless it is wrapped in
+/// [`UnlessOwed`](super::UnlessOwed) and there are any.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeleteGroup(pub Name);
 
@@ -61,9 +62,10 @@ impl Rule for DeleteGroup {
         let group = state.group(&self.0)?;
         for name in [names::retry_topic(&group.name), names::dead_letter_topic(&group.name)] {
             if let Some(topic) = state.topic(&name).cloned() {
-                state.store.delete_topic(topic);
+                state.delete_topic(topic)?;
             }
         }
+        state.store.delete::<Absences>(&group.id);
         state.store.delete_group(group);
         Ok(())
     }

@@ -12,14 +12,17 @@ mod command;
 mod counts;
 mod dead_letters;
 mod groups;
+mod holds;
 mod jobs;
 mod leases;
 mod locks;
 mod open_halves;
+mod owed;
 mod progress;
 mod publish;
 mod refusal;
 mod repairs;
+mod retention;
 mod retries;
 mod schedule;
 mod tally;
@@ -30,7 +33,7 @@ mod users;
 use std::collections::BTreeMap;
 
 use halfmoon_protocol::{Name, Position, Timestamp};
-use halfmoon_store::tables::User;
+use halfmoon_store::tables::{Sweep, Sweeps, User};
 use halfmoon_store::{Event, GroupId, Happening, Queue, Store, Writer};
 use serde::{Deserialize, Serialize};
 
@@ -47,9 +50,14 @@ pub use self::leases::{
 };
 pub use self::locks::{LockQueues, UnlockQueues};
 pub use self::open_halves::FileYoungHalves;
+pub use self::owed::{CountOwed, Owed, UnlessOwed};
 pub use self::progress::{CommitOffsets, MoveOffsets, StartOffset};
 pub use self::publish::{Publish, Stored};
 pub use self::refusal::Refusal;
+pub use self::retention::{
+    BeginSweep, ExpireLog, ForgetAudit, ForgetJob, Loss, PROMPT_POSITIONS, ReleaseKept, STEP_ROWS,
+    Trim, TrimQueues,
+};
 pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
 pub(crate) use self::retries::{ladder_step, redelivery_limit};
 pub use self::schedule::{Delay, Recall};
@@ -71,6 +79,8 @@ pub struct State {
     timers_from: (Timestamp, Position),
     ledgers: leases::Ledgers,
     counts: CountChanges,
+    /// As stored.
+    sweep: Sweep,
     effects: Vec<Effect>,
     tallies: Vec<Tally>,
 }
@@ -88,6 +98,8 @@ pub enum Effect {
     JobStarted,
     /// These users are now as given, or are gone.
     UsersChanged(BTreeMap<Name, Option<User>>),
+    /// Messages have expired unconsumed.
+    Loss(Loss),
     /// Something now waits for an operator.
     Trouble(Trouble),
 }
@@ -104,11 +116,13 @@ impl State {
     pub fn recover(store: Writer, now: Timestamp) -> halfmoon_store::Result<Self> {
         let (policy, halves, timers_from, counts, effects, tallies) = Default::default();
         let (users, ledgers) = Default::default();
+        let sweep = store.get::<Sweeps>(&())?.unwrap_or_default();
         let mut state = Self {
             store,
             now,
             policy,
             users,
+            sweep,
             halves,
             timers_from,
             ledgers,

@@ -69,6 +69,10 @@ impl OpenHalves {
         self.young.front().map(|&(position, _)| position)
     }
 
+    pub fn young(&self) -> impl Iterator<Item = &OpenTransaction> {
+        self.young.iter().filter_map(|(_, open)| open.as_ref())
+    }
+
     /// When ageing next has something to do.
     pub fn next_change(&self) -> Timestamp {
         let oldest = self.young.front().and_then(|(_, open)| open.as_ref());
@@ -127,7 +131,7 @@ impl State {
                 self.move_young_to_tables(0);
             }
         } else {
-            self.put_in_tables(position, &open);
+            self.grow_up(position, &open);
         }
     }
 
@@ -172,8 +176,13 @@ impl State {
 
     fn move_young_to_tables(&mut self, index: usize) {
         if let Some((position, open)) = self.halves.take_young(index) {
-            self.put_in_tables(position, &open);
+            self.grow_up(position, &open);
         }
+    }
+
+    fn grow_up(&mut self, position: Position, open: &OpenTransaction) {
+        self.linger(position);
+        self.put_in_tables(position, open);
     }
 
     fn put_in_tables(&mut self, position: Position, open: &OpenTransaction) {
@@ -201,6 +210,7 @@ impl State {
     }
 
     fn count(&mut self, open: &OpenTransaction, stage: Stage, added: i64) {
+        self.counts.pending(open.queue).unsettled += added;
         let change = self.counts.transactions(&open.group);
         if stage.next == NextStep::None {
             change.parked += added;

@@ -28,6 +28,7 @@ impl Rule for CommitOffsets {
         if group.mode == Some(GroupMode::Leases) {
             return Err(Refusal::GroupLeases(self.group).into());
         }
+        state.note_presence(group.id)?;
         for (queue, offset) in self.offsets {
             // Idle consumers repeat their offsets every few seconds, which need not cost a sync.
             let was = state.store.get::<Offsets>(&(group.id, queue))?;

@@ -6,7 +6,7 @@ use halfmoon_store::tables::Timer;
 use halfmoon_store::{Content, Happening, Original, Queue, QueueEntry, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{Delay, Destination, Rule, State, Stop};
+use super::{Delay, Destination, PROMPT_POSITIONS, Rule, State, Stop};
 
 /// Stores messages for one queue of the first one's topic, at consecutive positions and offsets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +61,10 @@ impl State {
     }
 
     pub(super) fn append(&mut self, queue: Queue, redeliveries: u32, content: Content) -> Position {
+        if let Content::Redelivery(first) = content {
+            self.linger(first);
+            self.linger(self.store.next_position());
+        }
         self.store.append(&Record { queue, stored_at: self.now, redeliveries, content })
     }
 
@@ -74,6 +78,8 @@ impl State {
     ) -> Option<QueueOffset> {
         if let Some(due) = due.filter(|&due| due > self.now) {
             self.set_timer(due, position, Timer::Publish { queue, tag });
+            self.counts.pending(queue).scheduled += 1;
+            self.linger(position);
             return None;
         }
         let Some(topic) = self.store.catalog().topics.numbered(queue.topic) else {
@@ -82,6 +88,9 @@ impl State {
         };
         // The topic may have lost the queue while the message waited.
         let id = QueueId(queue.id.0 % topic.config.queues());
+        if self.store.next_position().0 - position.0 >= PROMPT_POSITIONS {
+            self.linger(position);
+        }
         let entry = QueueEntry { position, tag, published_at: self.now };
         let offset = self.store.enqueue(Queue { id, ..queue }, entry);
         self.note(position, Happening::Published { queue: id, offset });

@@ -3,7 +3,7 @@
 use halfmoon_protocol::names::InvalidName;
 use halfmoon_protocol::{Name, Position, QueueId, limits};
 
-use super::UserRefusal;
+use super::{Owed, UserRefusal};
 use crate::access::Denied;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +42,12 @@ pub enum Refusal {
     NotOpen(Position),
     #[error("there is no job {0}; see `halfmoon job list`")]
     NoSuchJob(u64),
+    #[error(
+        "the message has expired, and is no longer stored; to keep messages longer, raise the retention"
+    )]
+    Expired,
+    #[error("that would drop {0}; wait until nothing is owed, or use force")]
+    StillOwed(Owed),
     #[error("no message has been delivered from position {0}")]
     NoSuchDelivery(Position),
     #[error(
@@ -86,6 +92,9 @@ impl From<Refusal> for Stop {
 
 impl From<halfmoon_store::Error> for Stop {
     fn from(error: halfmoon_store::Error) -> Self {
-        Self::Failed(error)
+        match error {
+            halfmoon_store::Error::Expired => Self::Refused(Refusal::Expired),
+            error => Self::Failed(error),
+        }
     }
 }

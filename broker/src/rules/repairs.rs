@@ -113,6 +113,7 @@ impl State {
     ) -> Result<(), Stop> {
         if repair.outcome() == JobOutcome::Done {
             self.note(position, Happening::Ordered { job });
+            self.linger(position);
         }
         match repair {
             Repair::Nothing(_) => {}
@@ -125,11 +126,11 @@ impl State {
                 self.decide(position, &open, verdict, Source::Operator, by.clone());
             }
             Repair::Redecide(verdict, half) => {
-                self.end_conflict(position, &half.group)?;
+                self.end_conflict(position, &half)?;
                 self.decide(position, &half, verdict, Source::Operator, by.clone());
             }
             Repair::Accept(half) => {
-                self.end_conflict(position, &half.group)?;
+                self.end_conflict(position, &half)?;
                 self.note(position, Happening::Accepted);
             }
         }

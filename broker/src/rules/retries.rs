@@ -131,7 +131,8 @@ impl State {
         group: &Name,
         position: Position,
     ) -> Result<Option<Unhandled>, Stop> {
-        let record = self.store.record(position)?.ok_or(Refusal::NoSuchDelivery(position))?;
+        let record = self.store.record(position)?;
+        let record = record.ok_or_else(|| self.absence(position, Refusal::NoSuchDelivery))?;
         let first = match &record.content {
             Content::Redelivery(first) => *first,
             Content::Original(original) => {

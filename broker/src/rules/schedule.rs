@@ -36,7 +36,8 @@ impl Rule for Recall {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let key = (self.due, self.position);
-        if let Some(Timer::Publish { .. }) = state.store.get::<Timers>(&key)? {
+        if let Some(Timer::Publish { queue, .. }) = state.store.get::<Timers>(&key)? {
+            state.counts.pending(queue).scheduled -= 1;
             state.store.delete::<Timers>(&key);
             state.note(self.position, Happening::Recalled);
             return Ok(());
@@ -77,6 +78,7 @@ impl State {
             self.timers_from = key;
             match timer {
                 Timer::Publish { queue, tag } => {
+                    self.counts.pending(queue).scheduled -= 1;
                     _ = self.publish_when_due(position, queue, tag, None)
                 }
                 Timer::Park => self.park(position)?,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use halfmoon_protocol::{Name, QueueId, limits, names};
 use halfmoon_store::Queue;
-use halfmoon_store::tables::{Topic, TopicConfig};
+use halfmoon_store::tables::{Locks, Offsets, Topic, TopicConfig};
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Refusal, Rule, State, Stop};
@@ -25,8 +25,8 @@ impl Rule for PutTopic {
     }
 }
 
-/// Deletes a topic and whatever is in it or on its way there. The proposer decides whether that is
-/// acceptable.
+/// Deletes a topic and whatever is in it or on its way there, unless it is wrapped in
+/// [`UnlessOwed`](super::UnlessOwed) and anyone is owed that.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeleteTopic(pub Name);
 
@@ -37,8 +37,7 @@ impl Rule for DeleteTopic {
         let topic = state.topic(&self.0).cloned().ok_or(Refusal::NoSuchTopic(self.0))?;
         // Pulls that are held there would never learn of a new topic with the same name.
         state.effects.extend(topic.queues().map(Effect::Arrival));
-        state.store.delete_topic(topic);
-        Ok(())
+        state.delete_topic(topic)
     }
 }
 
@@ -54,6 +53,19 @@ pub struct Destination {
 impl State {
     pub(super) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
         self.store.catalog().topics.named(name)
+    }
+
+    pub(super) fn delete_topic(&mut self, topic: Arc<Topic>) -> Result<(), Stop> {
+        for group in self.store.readers(topic.id) {
+            let [first, last] =
+                [0, u16::MAX].map(|id| (group.id, Queue { topic: topic.id, id: QueueId(id) }));
+            for (key, _) in self.store.scan::<Offsets>(first..=last, usize::MAX)? {
+                self.store.delete::<Offsets>(&key);
+                self.store.delete::<Locks>(&key);
+            }
+        }
+        self.store.delete_topic(topic);
+        Ok(())
     }
 
     fn put_topic(&mut self, name: Name, config: TopicConfig) -> Result<Arc<Topic>, Refusal> {

@@ -117,7 +117,7 @@ impl Settle {
     fn apply_to_settled(self, state: &mut State) -> Result<Settled, Stop> {
         let settled = state.settled_half(self.position)?;
         let SettledHalf { half, holds, is_provisional, history } =
-            settled.ok_or(Refusal::NoSuchHalf(self.position))?;
+            settled.ok_or_else(|| state.absence(self.position, Refusal::NoSuchHalf))?;
         self.check_claim(&half)?;
 
         match self.verdict {
@@ -125,7 +125,8 @@ impl Settle {
             Some(verdict) if is_provisional && self.source == Source::Sender => {
                 if verdict == Verdict::Commit {
                     // Whoever contradicted the rollback was right.
-                    state.end_conflict(self.position, &half.group)?;
+                    state.end_conflict(self.position, &half)?;
+                    state.linger(self.position);
                 }
                 Ok(state.decide(self.position, &half, verdict, self.source, self.by))
             }
@@ -139,7 +140,9 @@ impl Settle {
                     state.note(position, Happening::Contradicted { verdict, source, by });
                     if state.store.get::<Conflicts>(&position)?.is_none() {
                         state.counts.transactions(&half.group).conflicts += 1;
+                        state.counts.pending(half.queue).unsettled += 1;
                     }
+                    state.linger(position);
                     state.store.put::<Conflicts>(&position, &Conflict { holds, since: state.now });
                     let trouble = Trouble::Conflict { producer_group: half.group };
                     state.effects.push(Effect::Trouble(trouble));
@@ -171,8 +174,9 @@ impl State {
         by: Name,
     ) -> Settled {
         self.note(position, Happening::Decided { verdict, source, by });
-        if verdict == Verdict::Commit {
-            self.publish_when_due(position, half.queue, half.tag, half.due);
+        match verdict {
+            Verdict::Commit => _ = self.publish_when_due(position, half.queue, half.tag, half.due),
+            Verdict::Rollback => self.linger(position),
         }
         Settled::As(verdict)
     }
@@ -192,10 +196,15 @@ impl State {
     }
 
     /// Ends the conflict at `position`, if there is one.
-    pub(super) fn end_conflict(&mut self, position: Position, group: &Name) -> Result<(), Stop> {
+    pub(super) fn end_conflict(
+        &mut self,
+        position: Position,
+        half: &OpenTransaction,
+    ) -> Result<(), Stop> {
         if self.store.get::<Conflicts>(&position)?.is_some() {
             self.store.delete::<Conflicts>(&position);
-            self.counts.transactions(group).conflicts -= 1;
+            self.counts.transactions(&half.group).conflicts -= 1;
+            self.counts.pending(half.queue).unsettled -= 1;
         }
         Ok(())
     }

@@ -58,6 +58,7 @@ const TABLE: &[(&str, &str, Needs)] = &[
     ("GET /api/topics", "", OBSERVER),
     ("POST /api/topics", r#"{"name": "orders"}"#, TOPIC_OWNER),
     ("GET /api/topics/{topic}", "", All(&["observe topic orders"])),
+    ("PUT /api/topics/{topic}/retention", "{}", TOPIC_OWNER),
     ("DELETE /api/topics/{topic}", "", TOPIC_OWNER),
     ("GET /api/users", "", ADMINISTRATOR),
     ("POST /api/users", "[]", ADMINISTRATOR),

@@ -13,6 +13,11 @@ use tempfile::TempDir;
 
 pub const FREE_PORTS: &str = "--namesrv-port 0 --broker-port 0 --grpc-port 0 --http-port 0";
 
+/// The binary under test: the one that was built with the tests, unless another is named.
+fn binary() -> String {
+    std::env::var("HALFMOON_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_halfmoon").into())
+}
+
 /// A working directory and an environment to run commands in.
 pub struct Shell {
     dir: TempDir,
@@ -45,13 +50,13 @@ impl Shell {
 
     /// `halfmoon` with these arguments, which are split as a shell splits them.
     pub fn command(&self, arguments: &str) -> Command {
-        self.program(env!("CARGO_BIN_EXE_halfmoon"), shlex::split(arguments).unwrap())
+        self.program(&binary(), shlex::split(arguments).unwrap())
     }
 
     /// A line of bash, in which `halfmoon` is the binary under test.
     pub fn bash(&self, line: &str) -> Command {
         let script = format!("halfmoon() {{ \"$0\" \"$@\"; }}; {line}");
-        self.program("bash", ["-c", &script, env!("CARGO_BIN_EXE_halfmoon")])
+        self.program("bash", ["-c", &script, &binary()])
     }
 
     fn program(&self, program: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {

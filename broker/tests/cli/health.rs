@@ -14,7 +14,7 @@ use crate::harness::{Broker, Shell, assert_says, eventually};
 
 const QUICK_CHECKS: &str = "--first-check 200ms --check-interval 200ms --max-checks 2";
 
-fn get(broker: &Broker, path: &str) -> String {
+pub fn get(broker: &Broker, path: &str) -> String {
     let mut socket = TcpStream::connect(&broker.api).unwrap();
     write!(socket, "GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", broker.api).unwrap();
     let mut answer = String::new();
@@ -24,7 +24,7 @@ fn get(broker: &Broker, path: &str) -> String {
 }
 
 /// The sum of the series of `name` that have `label`, if there are any.
-fn metric(text: &str, name: &str, label: &str) -> Option<f64> {
+pub fn metric(text: &str, name: &str, label: &str) -> Option<f64> {
     let series =
         text.lines().filter(|it| it.starts_with(&format!("{name}{{")) && it.contains(label));
     series.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).reduce(|a: f64, b| a + b)

@@ -72,7 +72,8 @@ fn an_open_transaction_holds_its_topic_whether_young_or_old() {
             settled.commit_durably().await.unwrap();
             open
         });
-        shell.fails("topic delete orders --yes", &["has 1 unsettled transaction"]);
+        shell.fails("topic delete orders --yes", &["1 unread message and 1 unsettled transaction"]);
+        shell.ok("consume orders -g shipping -n 1");
         runtime.block_on(open.rollback_durably()).unwrap();
         shell.ok("topic delete orders --yes");
     }

@@ -133,6 +133,13 @@ impl World {
         output
     }
 
+    /// Applies a command of any kind, which must not be refused.
+    pub fn apply_any(&mut self, command: halfmoon::rules::Command) {
+        let now = self.now;
+        self.state().apply(command, now).unwrap().unwrap();
+        self.commit();
+    }
+
     /// Moves the clock and lets everything happen that is due by then, in the open batch.
     pub fn stage_advance(&mut self, time: Duration) {
         self.now = self.now + time;

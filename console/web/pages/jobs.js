@@ -94,7 +94,7 @@ async function detail(id) {
     loadResults,
     [
       ["Message", messageLink],
-      ["Topic", (it) => it.topic],
+      ["Topic", (it) => (it.expired ? badge("expired") : it.topic)],
       ["Result", (it) => badge(it.outcome)],
     ],
     empty("jobs", "No results", "Each message that the job takes is listed here."),

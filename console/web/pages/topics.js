@@ -2,7 +2,7 @@
 
 import { get, pageUrl, send } from "../api.js";
 import { go, h, live } from "../dom.js";
-import { count, number } from "../format.js";
+import { count, duration, number } from "../format.js";
 import { badge, button, card, empty, field, heading, link, tabs, tiles, when } from "../parts/basics.js";
 import { ask } from "../parts/dialog.js";
 import { offerDeletion } from "../parts/repairs.js";
@@ -28,6 +28,28 @@ function offerCreation() {
       const body = { name: name.value.trim(), queues: queues.valueAsNumber || undefined };
       await send("POST", ["topics"], { body, ...actor });
       go(pageUrl(["topics", body.name]));
+    },
+  });
+}
+
+const HOUR_MS = 3_600_000;
+
+/** @param {string} name */
+async function offerRetention(name) {
+  /** @type {Api.Topic} */
+  const topic = await get(["topics", name]);
+  const hours = h("input", { type: "number", min: 0.001, step: "any", placeholder: "The broker's" });
+  if (topic.has_own_retention) hours.valueAsNumber = topic.retention_ms / HOUR_MS;
+  ask({
+    title: `Retention of ${name}`,
+    content: [
+      h("p", "muted", "Older messages are deleted, unless a group has yet to consume them."),
+      field("Hours", hours),
+    ],
+    verb: "Save",
+    act: async (actor) => {
+      const body = { retention_ms: Math.round(hours.valueAsNumber * HOUR_MS) || null };
+      await send("PUT", ["topics", name, "retention"], { body, ...actor });
     },
   });
 }
@@ -75,6 +97,11 @@ function detail(topic) {
       { label: "Messages", value: number(topic.messages), note: `in ${count(topic.queues, "queue")}` },
       { label: "Last message", value: when(topic.last_message_at) },
       {
+        label: "Retention",
+        value: duration(topic.retention_ms),
+        note: topic.has_own_retention ? "this topic's own" : "the broker's",
+      },
+      {
         label: "Largest lag",
         value: number(Math.max(0, ...topic.groups.map((it) => it.lag))),
         note: `of ${count(topic.groups.length, "group")}`,
@@ -102,6 +129,7 @@ export async function topics({ name, query }) {
     heading(
       name,
       "Topic",
+      button("Retention…", () => offerRetention(name)),
       button("Delete…", () => offerDeletion("topic", name), "danger"),
     ),
     await live(() => get(["topics", name]), detail),

@@ -108,7 +108,7 @@ export async function trace({ query }) {
         empty(
           "search",
           "No message has this id or key",
-          "The whole message id, offset id or business key must match. Producers set keys with `setKeys`, or `halfmoon send --key`.",
+          "The whole message id, offset id or business key must match, and the message must not have expired. Producers set keys with `setKeys`, or `halfmoon send --key`.",
         ),
       ),
   ];

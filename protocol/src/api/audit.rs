@@ -35,6 +35,8 @@ pub enum Via {
     Rocketmq,
     /// A command that worked in the data directory of a stopped broker.
     DataDir,
+    /// Nobody asked: the broker did it by its own rules.
+    Broker,
 }
 
 /// One act of an operator.
@@ -95,4 +97,6 @@ pub enum Act {
     Grant,
     /// Permissions were taken from a user.
     Revoke,
+    /// Messages expired before they were consumed.
+    Expire,
 }

@@ -42,6 +42,29 @@ pub struct Status {
     pub dead_letters: u64,
     /// The disk that holds the data directory.
     pub disk: Disk,
+    /// What retention keeps, and what it has cost.
+    pub retention: RetentionStatus,
+}
+
+/// What retention keeps, and what it has cost.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RetentionStatus {
+    /// How long a message that nobody is owed is kept, unless its topic says otherwise.
+    pub retention_ms: u64,
+    /// How long an offline group, or a topic that nobody has read, holds its messages.
+    pub hold_ms: u64,
+    /// The size at which such messages go early, if there is one.
+    pub limit_bytes: Option<u64>,
+    /// The records that are still needed although their part of the log is gone.
+    pub kept_records: u64,
+    /// Their size.
+    pub kept_bytes: u64,
+    /// The messages that have ever expired while a group whose hold had lapsed was owed them.
+    pub lost_by_groups: u64,
+    /// The messages that have ever expired in topics that nobody had read.
+    pub lost_unread: u64,
+    /// When either last happened.
+    pub last_loss_at: Option<Timestamp>,
 }
 
 /// The disk that holds the data directory.
@@ -53,6 +76,10 @@ pub struct Disk {
     pub used_bytes: u64,
     /// What the broker may still take.
     pub free_bytes: u64,
+    /// Sends are refused when no more than this is free.
+    pub reserve_bytes: u64,
+    /// Whether they are being refused for that reason.
+    pub refuses_sends: bool,
     /// The mean time to write and sync a batch over the last minute, if there was one.
     pub sync_ms: Option<f64>,
 }
@@ -132,6 +159,12 @@ pub enum FindingKind {
     DeadLetters,
     /// The group that has the oldest unconsumed message.
     OldestBacklog,
+    /// Messages have expired unconsumed in the last day.
+    ExpiredUnconsumed,
+    /// An offline group, or a topic that nobody has read, will soon lose messages.
+    LapsingHold,
+    /// The store is over its size limit, because what is in it is still owed.
+    OverSizeLimit,
     /// The disk is nearly full.
     FillingDisk,
     /// Syncs take long.

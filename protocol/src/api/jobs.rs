@@ -117,6 +117,8 @@ pub struct JobResult {
     pub keys: Vec<String>,
     /// What became of it.
     pub outcome: JobOutcome,
+    /// Whether the message has since expired. Only its offset id is then known.
+    pub expired: bool,
 }
 
 /// What became of one message in a job.

@@ -22,6 +22,10 @@ pub struct Topic {
     pub system: bool,
     /// When its newest message arrived.
     pub last_message_at: Option<Timestamp>,
+    /// How long it keeps a message that nobody is owed, in milliseconds.
+    pub retention_ms: u64,
+    /// Whether that is its own setting, and not the broker's.
+    pub has_own_retention: bool,
 }
 
 /// A topic with its queues and its readers.
@@ -66,4 +70,12 @@ pub struct NewTopic {
     pub name: Name,
     /// How many queues it is to have, if not the default.
     pub queues: Option<u16>,
+}
+
+/// How long a topic keeps a message that nobody is owed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    /// In milliseconds, from 1 s to 10 years. Without it, the broker's setting applies.
+    pub retention_ms: Option<u64>,
 }

@@ -153,6 +153,8 @@ pub enum Fate {
     Dead,
     /// It was a dead letter, and was discarded.
     Discarded,
+    /// It expired before the group got to it.
+    Expired,
 }
 
 /// A message's body: as text if it is UTF-8, else in Base64.

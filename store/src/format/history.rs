@@ -12,7 +12,7 @@ use super::tables::DeadReason;
 use super::{append_value, take_value};
 use crate::Result;
 
-const BUCKET_POSITIONS: u64 = 64;
+pub(crate) const BUCKET_POSITIONS: u64 = 64;
 
 /// A bucket, and the journal address of the batch that wrote the value.
 pub(crate) type BucketKey = (u64, u64);
@@ -67,6 +67,23 @@ pub enum Happening {
 }
 
 impl Happening {
+    /// The position of the redelivery that this made, if it made one. Retention keeps an original
+    /// for the redeliveries that are named here, so every kind of event is listed.
+    pub fn redelivery(&self) -> Option<Position> {
+        use Happening::*;
+        match *self {
+            Retried { retry: at, .. }
+            | Moved { retry: at, .. }
+            | Died { letter: at, .. }
+            | Replayed { replay: at, .. } => Some(at),
+            Published { .. } | Dropped | Recalled | Resent | Closed { .. } | Ordered { .. } => None,
+            Checked { .. } | CheckWithdrawn | Unknown { .. } | Parked | ChecksResumed { .. } => {
+                None
+            }
+            Decided { .. } | Contradicted { .. } | Accepted | RetriedInPlace { .. } => None,
+        }
+    }
+
     /// The consumer group that this happened in, if it did in one.
     pub fn group(&self) -> Option<GroupId> {
         match *self {

@@ -14,6 +14,10 @@ pub(crate) const SEGMENT_SPAN: u64 = 1 << DISTANCE_BITS;
 /// A segment's first position, and the shard.
 pub(crate) type ShardKey = (Position, u8);
 
+pub(crate) fn hash(key: &str) -> u64 {
+    xxh3_64(key.as_bytes())
+}
+
 /// 40 bits of a hashed id or key, then the record's distance from the segment's first position.
 /// A shard's value is its entries, sorted, in 8 bytes each.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +25,7 @@ pub(crate) struct Entry(pub u64);
 
 impl Entry {
     pub fn new(key: &str, distance: u64) -> Self {
-        Self(xxh3_64(key.as_bytes()) << DISTANCE_BITS | distance)
+        Self(hash(key) << DISTANCE_BITS | distance)
     }
 
     pub fn shard(self) -> u8 {

@@ -6,6 +6,7 @@
 //! | [`queues`] | queue, a run's last offset | references into the log |
 //! | [`history`] | 64 positions, the batch | what happened to those records |
 //! | [`index`] | a segment's first position, shard | sorted hashes of ids and keys |
+//! | [`kept`](retention) | a position | a record that has outlived its part of the log |
 //! | default | a prefix from [`tables`], then its key | that table's value |
 //!
 //! A RocksDB key costs more than a kilobyte of value does, so the first four pack everything that
@@ -24,6 +25,7 @@ mod leases;
 pub mod log;
 mod operations;
 pub mod queues;
+pub mod retention;
 pub mod tables;
 
 use serde::{Deserialize, Serialize};
@@ -41,10 +43,12 @@ pub(crate) enum Family {
     Queues,
     History,
     Index,
+    Kept,
 }
 
 impl Family {
-    pub const ALL: [Self; 5] = [Self::Tables, Self::Log, Self::Queues, Self::History, Self::Index];
+    pub const ALL: [Self; 6] =
+        [Self::Tables, Self::Log, Self::Queues, Self::History, Self::Index, Self::Kept];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -53,6 +57,7 @@ impl Family {
             Self::Queues => "queues",
             Self::History => "history",
             Self::Index => "index",
+            Self::Kept => "kept",
         }
     }
 }

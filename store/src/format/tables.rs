@@ -14,6 +14,7 @@ use super::journal::Address;
 use super::keys::{Bounded, GroupId, JobId, Key, Queue, TopicId};
 pub use super::leases::*;
 pub use super::operations::*;
+pub use super::retention::*;
 use super::take_value;
 use crate::Result;
 
@@ -80,6 +81,23 @@ tables! {
     /// What each step of a job did to its messages, by the last of their first positions.
     19 JobResults: (JobId, Position) => Vec<(Position, JobOutcome)>;
     20 Audit: u64 => AuditEntry;
+    21 Sweeps: () => Sweep;
+    /// The oldest offset of each queue that has been trimmed, which is also its end if it is empty.
+    22 QueueStarts: Queue => QueueOffset;
+    /// Records that may be needed although no queue soon had them: they waited, were rolled back or
+    /// were failed on. The value is the [round](Sweep::round) in which that last happened.
+    23 Lingering: Position => u64;
+    /// The records in the `kept` family.
+    24 Kept: Position => KeptRecord;
+    /// The look-up index of those records, by the hash of an id or a key.
+    25 KeptKeys: (u64, Position) => ();
+    26 KeptTotals: () => KeptTotal;
+    /// The groups that are offline, each with what [`Sweep::watched`] was when that was noticed.
+    27 Absences: GroupId => Duration;
+    /// Topics that have had a broadcasting reader, which leaves no offset.
+    28 BroadcastTopics: TopicId => ();
+    /// A queue with nothing on its way has no row.
+    29 PendingCounts: Queue => PendingCount;
 
     /// What a group that leases has open above its offset.
     30 Leases: (GroupId, Queue) => Ledger;
@@ -90,6 +108,10 @@ tables! {
 /// The tables whose keys start with a group's id, and whose rows go when the group does.
 pub(crate) const KEYED_BY_GROUP: [u8; 5] =
     [Offsets::PREFIX, DeadLetters::PREFIX, DeadLetterCounts::PREFIX, Locks::PREFIX, Leases::PREFIX];
+
+/// The same for topics.
+pub(crate) const KEYED_BY_TOPIC: [u8; 3] =
+    [QueueStarts::PREFIX, BroadcastTopics::PREFIX, PendingCounts::PREFIX];
 
 /// Every key of a table.
 pub fn all<K: Bounded>() -> RangeInclusive<K> {
@@ -158,13 +180,16 @@ pub struct TopicConfig {
     pub writable: bool,
     /// RocketMQ's `message.type` attribute, for tools that show it.
     pub message_type: Option<Name>,
+    /// How long its messages are kept, if not for the broker's retention.
+    pub retention: Option<Duration>,
 }
 
 impl TopicConfig {
     /// A topic that can be read and written through all of its queues.
     pub fn with_queues(queues: u16) -> Self {
         let (read_queues, write_queues) = (queues, queues);
-        Self { read_queues, write_queues, readable: true, writable: true, message_type: None }
+        let (readable, writable) = (true, true);
+        Self { read_queues, write_queues, readable, writable, message_type: None, retention: None }
     }
 
     /// How many queues there are.

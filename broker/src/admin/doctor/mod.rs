@@ -1,11 +1,13 @@
 //! Names what is wrong, and the remedy. The findings are a pure function of a [`Survey`].
 
+mod retention;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use halfmoon_protocol::api::FindingKind as Kind;
 use halfmoon_protocol::api::Severity::{Critical, Notice, Warning};
 use halfmoon_protocol::api::{Finding, Severity};
@@ -47,6 +49,7 @@ pub(super) fn diagnose(survey: &Survey) -> Vec<Finding> {
     }
     let checks = [conflicts, oldest_backlog, filling_disk, slow_disk];
     findings.extend(checks.iter().filter_map(|check| check(survey)));
+    findings.extend(retention::findings(survey));
     findings.sort_by_key(|finding| (finding.severity, finding.kind));
     findings
 }
@@ -165,22 +168,27 @@ fn oldest_backlog(survey: &Survey) -> Option<Finding> {
     let wait = roughly(Some(survey.now.since(since)).filter(|&wait| wait >= OLD_AFTER)?);
     let summary = format!("{name} has the oldest unconsumed message, in {topic} for {wait}");
     let remedy = format!(
-        "Run its consumers, or if it is retired, `halfmoon group delete {name} --force`. Nothing \
-         is deleted by age, so the messages will wait."
+        "Run its consumers, or if it is retired, `halfmoon group delete {name} --force`. \
+         Retention spares what it has not consumed until it has been offline for {}.",
+        roughly(Duration::from_millis(survey.retention.status.hold_ms))
     );
     Some(about(name)(finding(Notice, Kind::OldestBacklog, summary, &remedy)))
 }
 
 fn filling_disk(survey: &Survey) -> Option<Finding> {
     let percent = survey.disk.fullness() * 100.0;
-    let severity = match percent {
-        95.0.. => Critical,
-        85.0.. => Warning,
+    let (severity, effect) = match percent {
+        _ if survey.disk.refuses_sends => (Critical, ", so sends are refused"),
+        95.0.. => (Critical, ""),
+        85.0.. => (Warning, ""),
         _ => return None,
     };
-    let free = survey.disk.free_bytes as f64 / f64::from(1 << 30);
-    let summary = format!("The disk is {percent:.0}% full, with {free:.1} GiB left");
-    let remedy = "Grow the volume or move other files off it. The broker stops when a write fails.";
+    let [free, reserve] = [survey.disk.free_bytes, survey.disk.reserve_bytes].map(ByteSize);
+    let summary = format!("The disk is {percent:.0}% full, with {free} left{effect}");
+    let remedy = &format!(
+        "Grow the volume, shorten the retention, or let groups that lag catch up. Sends are refused \
+         from {reserve} down, and resume by themselves."
+    );
     Some(finding(severity, Kind::FillingDisk, summary, remedy))
 }
 

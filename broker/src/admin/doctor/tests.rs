@@ -89,7 +89,8 @@ fn only_the_group_with_the_oldest_backlog_is_named() {
 #[test]
 fn a_disk_is_reported_as_it_fills_or_slows() {
     let found = |used_bytes, sync_ms, is_overloaded| {
-        let disk = api::Disk { data_bytes: 0, used_bytes, free_bytes: 100 - used_bytes, sync_ms };
+        let free_bytes = 100 - used_bytes;
+        let disk = api::Disk { used_bytes, free_bytes, sync_ms, ..Default::default() };
         let findings = diagnose(&Survey { disk, is_overloaded, ..Default::default() });
         findings.iter().map(|it| (it.severity, it.kind)).collect::<Vec<_>>()
     };
@@ -120,4 +121,27 @@ fn each_cause_of_a_stuck_transaction_has_a_remedy_of_its_own() {
         ]
     );
     assert_eq!(findings.iter().map(|it| &it.remedy).collect::<BTreeSet<_>>().len(), 5);
+}
+
+#[test]
+fn a_loss_to_retention_is_announced_before_it_happens_and_shown_for_a_day_after() {
+    let (day, mut survey) = (1440 * MINUTE, Survey { now: NOW, ..Default::default() });
+    let retention = &mut survey.retention;
+    retention.status.hold_ms = (30 * day).as_millis() as u64;
+    retention.status.last_loss_at = Some(NOW - 5 * MINUTE);
+    (retention.status.limit_bytes, retention.stored_bytes) = (Some(1 << 30), 2 << 30);
+    retention.absent = vec![("a".into(), 22 * day), ("b".into(), 23 * day), ("c".into(), 31 * day)];
+    retention.unread = vec![("new".into(), NOW + 8 * day), ("old".into(), NOW + 3 * day)];
+    assert_eq!(
+        diagnose(&survey).iter().map(|it| &it.summary).collect::<Vec<_>>(),
+        [
+            "c has been offline for 31 days; what it is owed now expires",
+            "Messages expired before they were consumed, 5 minutes ago",
+            "b has been offline for 23 days; what it is owed starts to expire in 7 days",
+            "No group has read old, whose oldest message expires in 3 days",
+            "The store takes 2.0 GiB, over its limit of 1.0 GiB",
+        ]
+    );
+    survey.now = NOW + day;
+    assert!(diagnose(&survey).iter().all(|it| it.kind != Kind::ExpiredUnconsumed));
 }

@@ -82,7 +82,10 @@ impl Admin {
             let rows = steps.map_ok(|(_, results)| results).flatten_ok();
             let (mut reader, mut items) = (store.reader(), Vec::new());
             let stretch = Stretch::walk(rows.filter_ok(|&(at, _)| at >= from), |at, outcome| {
-                let result = admin.result(at, Delivery::at(&mut reader, at)?.message(), outcome);
+                let result = match Delivery::unless_expired(&mut reader, at)? {
+                    Some(found) => admin.result(at, found.message(), outcome),
+                    None => admin.result_for_expired(at, outcome),
+                };
                 search::push(&mut items, result, limit)
             })?;
             Ok(stretch.page(items))
@@ -99,7 +102,12 @@ impl Admin {
     fn result(&self, first: Position, message: &Message, outcome: JobOutcome) -> api::JobResult {
         let (id, offset_id) = self.ids(first, message);
         let (topic, keys) = (message.original_topic().into(), message.keys().map(Into::into));
-        api::JobResult { id, offset_id, topic, keys: keys.collect(), outcome }
+        api::JobResult { id, offset_id, topic, keys: keys.collect(), outcome, expired: false }
+    }
+
+    fn result_for_expired(&self, first: Position, outcome: JobOutcome) -> api::JobResult {
+        let (offset_id, (topic, keys)) = (self.offset_id(first), Default::default());
+        api::JobResult { id: offset_id.clone(), offset_id, topic, keys, outcome, expired: true }
     }
 }
 

@@ -105,7 +105,9 @@ impl Admin {
                 let rest = listed.iter().filter(|at| range.contains(at)).map(|&at| Ok((at, ())));
                 let mut reader = store.reader();
                 return Stretch::walk(rest, |at, ()| {
-                    take(at, Delivery::at(&mut reader, at)?.message())
+                    // One that has expired had been dealt with.
+                    let found = Delivery::unless_expired(&mut reader, at)?;
+                    found.map_or(Ok(Room::Left), |found| take(at, found.message()))
                 });
             }
         };

@@ -46,6 +46,12 @@ metrics! {
     SYNCS "halfmoon_sync_duration_seconds" "Time to write and sync a batch"
     DISK_USED "halfmoon_disk_used_bytes" "Space taken on the data directory's disk"
     DISK_FREE "halfmoon_disk_free_bytes" "Space left on the data directory's disk"
+    DISK_RESERVE "halfmoon_disk_reserve_bytes" "Space that sends must leave free"
+    DISK_FULL "halfmoon_disk_full" "1 while sends are refused because the disk is nearly full"
+    REFUSED_FOR_ROOM "halfmoon_disk_full_refusals_total" "Sends refused for that reason"
+    KEPT "halfmoon_kept_records" "Records still needed although their part of the log is gone"
+    KEPT_BYTES "halfmoon_kept_bytes" "Their size"
+    LOST "halfmoon_expired_unconsumed_total" "Messages that expired before they were consumed"
     OVERLOADED "halfmoon_overloaded" "1 while sends are refused because the disk is behind"
     FINDINGS "halfmoon_doctor_findings" "What halfmoon doctor finds"
 }

@@ -183,6 +183,14 @@ impl Admin {
         sheet.gauge(STORED_WITH_UNIT, &STORAGE, survey.disk.data_bytes);
         sheet.gauge(DISK_USED, &[], survey.disk.used_bytes);
         sheet.gauge(DISK_FREE, &[], survey.disk.free_bytes);
+        sheet.gauge(DISK_RESERVE, &[], survey.disk.reserve_bytes);
+        sheet.gauge(DISK_FULL, &[], survey.disk.refuses_sends.into());
+        sheet.counter(REFUSED_FOR_ROOM, &[], self.broker.disk.refused());
+        let retention = &survey.retention.status;
+        sheet.gauge(KEPT, &[], retention.kept_records);
+        sheet.gauge(KEPT_BYTES, &[], retention.kept_bytes);
+        sheet.counter(LOST, &[("reason", "lapsed_hold")], retention.lost_by_groups);
+        sheet.counter(LOST, &[("reason", "unread_topic")], retention.lost_unread);
         sheet.histogram(SYNCS, &[], &self.broker.vitals.totals().syncs, &SYNC_BOUNDS, 1e6);
         sheet.gauge(OVERLOADED, &[], survey.is_overloaded.into());
         sheet.gauge(

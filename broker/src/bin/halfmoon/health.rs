@@ -1,6 +1,9 @@
 //! `halfmoon status` and `halfmoon doctor`.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
+use bytesize::ByteSize;
 use halfmoon_protocol::api::{self, Severity};
 
 use crate::remote::Api;
@@ -49,7 +52,8 @@ fn say_status(status: &api::Status) -> Result<()> {
     let api::Status { broker, cluster, version, conflicts, disk, .. } = status;
     let (sent, delivered) = (status.sent_per_second, status.delivered_per_second);
     let (open, parked) = (status.open_transactions, status.parked_transactions);
-    let (data, free) = (size(disk.data_bytes), size(disk.free_bytes));
+    let (data, free) = (ByteSize(disk.data_bytes), ByteSize(disk.free_bytes));
+    let refusing = if disk.refuses_sends { ": sends are refused" } else { "" };
     say_facts(&[
         ("Broker", &format!("{broker} of {cluster}, Halfmoon {version}")),
         ("Started", &times::ago(status.started_at)),
@@ -60,9 +64,20 @@ fn say_status(status: &api::Status) -> Result<()> {
         ("Lag", &count(status.lag, "message")),
         ("Transactions", &format!("{open} open, {parked} parked, {conflicts} in conflict")),
         ("Dead letters", &status.dead_letters),
-        ("Disk", &format!("{data} of data, {free} free, {:.0}% full", disk.fullness() * 100.0)),
+        (
+            "Disk",
+            &format!("{data} of data, {free} free, {:.0}% full{refusing}", disk.fullness() * 100.0),
+        ),
+        ("Retention", &retention(&status.retention)),
         ("Sync", &disk.sync_ms.map_or("idle".into(), |mean| format!("{mean:.1} ms"))),
     ])
+}
+
+fn retention(status: &api::RetentionStatus) -> String {
+    let time = times::duration(Duration::from_millis(status.retention_ms));
+    let limit = status.limit_bytes.map(|bytes| format!(" or {}", ByteSize(bytes)));
+    let lost = count(status.lost_by_groups + status.lost_unread, "message");
+    format!("{time}{}, {lost} expired unconsumed", limit.unwrap_or_default())
 }
 
 fn say_findings(findings: &[api::Finding]) -> Result<()> {
@@ -78,11 +93,4 @@ fn say_findings(findings: &[api::Finding]) -> Result<()> {
         let (summary, remedy) = (Plain(&finding.summary).strong(), Plain(&finding.remedy));
         say(format!("{label}  {summary}\n          {remedy}\n"))
     })
-}
-
-fn size(bytes: u64) -> String {
-    match bytes as f64 / f64::from(1 << 20) {
-        mebibytes @ ..1024.0 => format!("{mebibytes:.1} MiB"),
-        mebibytes => format!("{:.1} GiB", mebibytes / 1024.0),
-    }
 }

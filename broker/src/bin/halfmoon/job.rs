@@ -117,7 +117,8 @@ impl Listed for api::JobResult {
     fn add_to(&self, table: &mut Table) {
         let outcome =
             if self.outcome == JobOutcome::Done { "ok".into() } else { words(self.outcome) };
-        table.row(&[&self.id, &self.topic, &self.keys.join(","), &outcome]);
+        let topic = if self.expired { "(expired)" } else { &self.topic };
+        table.row(&[&self.id, &topic, &self.keys.join(","), &outcome]);
     }
 }
 

@@ -66,8 +66,8 @@ impl Find {
         let place = search.topic.map(|topic| format!(" in {topic}")).unwrap_or_default();
         ensure!(
             !found.messages.is_empty(),
-            "no {noun}{place} has the id or key {:?}; check its spelling, and that it was sent to \
-             this broker",
+            "no {noun}{place} has the id or key {:?}; check its spelling, that it was sent to \
+             this broker, and that it has not expired",
             search.find
         );
         api.print(&found, |found| {

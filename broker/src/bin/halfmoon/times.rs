@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, ensure};
-use halfmoon_protocol::Timestamp;
+use halfmoon_protocol::{Timestamp, limits};
 use jiff::fmt::friendly::{Spacing, SpanPrinter};
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo};
@@ -23,6 +23,16 @@ pub fn parse_wait(text: &str) -> Result<Duration> {
     let range = Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 60 * 60);
     ensure!(range.contains(&wait), "{text:?} is out of range; use a duration from 1ms to 365d");
     Ok(wait)
+}
+
+/// Parses a time for which messages can be kept.
+pub fn parse_retention(text: &str) -> Result<Duration> {
+    let time = parse_duration(text)?;
+    ensure!(
+        limits::RETENTION.contains(&time),
+        "{text:?} is out of range; use a duration from 1s to 3650d"
+    );
+    Ok(time)
 }
 
 /// Parses waits that are separated by spaces or commas.

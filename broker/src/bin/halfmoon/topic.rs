@@ -1,4 +1,6 @@
-//! `halfmoon topic`: list, show, create and delete.
+//! `halfmoon topic`: list, show, create, set and delete.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use halfmoon_protocol::{Name, api};
@@ -9,7 +11,7 @@ use crate::terminal::Column::{Number, Text};
 use crate::terminal::{Paint, Table, count, remark, say, say_facts};
 use crate::{examples, times};
 
-/// List, inspect, create and delete topics
+/// List, inspect, create, change and delete topics
 #[derive(clap::Args)]
 pub struct Topic {
     #[command(subcommand)]
@@ -49,6 +51,19 @@ enum Verb {
         #[arg(short, long, value_name = "N")]
         queues: Option<u16>,
     },
+    /// Set how long a topic keeps a message that nobody is owed
+    #[command(after_help = examples(&[
+        ("halfmoon topic set orders --retention 14d", "two weeks, whatever the broker's setting"),
+        ("halfmoon topic set orders --retention default", "as long as the broker's setting says"),
+    ]))]
+    Set {
+        /// The topic's name
+        #[arg(value_parser = topic_name)]
+        topic: Name,
+        /// A duration, or `default` for the broker's
+        #[arg(long, value_name = "DURATION", value_parser = retention)]
+        retention: api::Retention,
+    },
     /// Delete a topic and its messages
     #[command(after_help = examples(&[
         ("halfmoon topic delete orders", "if every group has consumed it"),
@@ -81,6 +96,16 @@ impl Topic {
                     say(format!("Topic {} is ready, with {queues}.", topic.name.strong()))
                 })
             }
+            Verb::Set { topic, retention } => {
+                let changed = admin.set_retention(&topic, retention).await?;
+                api.print(&changed, |api::TopicDetail { topic, .. }| {
+                    say(format!(
+                        "Topic {} keeps messages for {}.",
+                        topic.name.strong(),
+                        kept_for(topic)
+                    ))
+                })
+            }
             Verb::Delete { topic, deleting } => {
                 let admin = deleting.why.given_to(&admin);
                 let messages = count(admin.topic(&topic).await?.topic.messages, "message");
@@ -94,6 +119,17 @@ impl Topic {
             }
         }
     }
+}
+
+fn retention(text: &str) -> Result<api::Retention> {
+    let is_own = !text.trim().eq_ignore_ascii_case("default");
+    let time = is_own.then(|| times::parse_retention(text)).transpose()?;
+    Ok(api::Retention { retention_ms: time.map(|time| time.as_millis() as u64) })
+}
+
+fn kept_for(topic: &api::Topic) -> String {
+    let time = times::duration(Duration::from_millis(topic.retention_ms));
+    if topic.has_own_retention { time } else { format!("{time} (the broker's setting)") }
 }
 
 fn list(topics: &[api::Topic]) -> Result<()> {
@@ -116,6 +152,7 @@ fn show(api::TopicDetail { topic, offsets, groups }: &api::TopicDetail) -> Resul
         ("Topic", &topic.name),
         ("Messages", &topic.messages),
         ("Access", &access(topic)),
+        ("Retention", &kept_for(topic)),
     ])?;
     let columns =
         [Number("QUEUE"), Number("START"), Number("END"), Number("MESSAGES"), Text("LAST MESSAGE")];

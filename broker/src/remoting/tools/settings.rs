@@ -109,6 +109,7 @@ impl Session {
             ("autoCreateTopicEnable", &settings.auto_create_topics),
             ("autoCreateSubscriptionGroup", &true),
             ("defaultTopicQueueNums", &AUTO_CREATE_QUEUES),
+            ("fileReservedTime", &policy.retention.as_secs().div_ceil(3600)),
             ("flushDiskType", &"SYNC_FLUSH"),
             ("maxMessageSize", &limits::BODY_BYTES),
             ("enablePropertyFilter", &true),

@@ -95,13 +95,15 @@ impl Session {
         TopicAttributes { attributes }: TopicAttributes,
     ) -> Result<Frame, Rejection> {
         let PutTopic { topic, read_queues, write_queues, permissions, .. } = request;
-        let known = self.broker.store.topic(&topic).and_then(|it| it.config.message_type.clone());
+        let was = self.broker.store.topic(&topic);
+        let known = was.as_ref().and_then(|it| it.config.message_type.clone());
         let config = TopicConfig {
             read_queues,
             write_queues,
             readable: permissions & permission::READ != 0,
             writable: permissions & permission::WRITE != 0,
             message_type: message_type(known, &attributes.unwrap_or_default())?,
+            retention: was.and_then(|it| it.config.retention),
         };
         self.admin().put_topic(topic, config, self.actor()).await?;
         Ok(Frame::success(&()))

@@ -21,6 +21,7 @@ const APPLIED: &[(&str, &str)] = &[
     ("brokerClusterName", "cluster-name"),
     ("brokerIP1", "advertise"),
     ("brokerName", "broker-name"),
+    ("fileReservedTime", "retention"),
     ("listenPort", "broker-port"),
     ("messageDelayLevel", "delay-levels"),
     ("namesrvAddr", "name-servers"),
@@ -64,9 +65,9 @@ const GUARDED: &[(&str, &[&str], &str)] = &[
 const EXPLAINED: &[(&str, Option<&str>, &str)] = &[
     ("autoCreateSubscriptionGroup", Some("true"), "a consumer always creates its group"),
     ("bindAddress", None, "--listen chooses the address"),
-    ("deleteWhen", None, "there is no daily clean-up"),
+    ("deleteWhen", None, "messages expire all through the day"),
+    ("diskMaxUsedSpaceRatio", None, "--retention-size limits the store"),
     ("enablePropertyFilter", None, "SQL filters are always on"),
-    ("fileReservedTime", None, "messages are not deleted by age"),
     ("flushDiskType", None, "every write is synced before it is acknowledged"),
     ("maxMessageSize", Some("4194304"), "a body may always be up to 4 MiB"),
     ("rejectTransactionMessage", Some("false"), "transactions are always accepted"),
@@ -135,8 +136,9 @@ pub fn parse(text: &str, file: &str) -> Result<(Vec<Given>, Vec<Key>)> {
             let note = "goes with tls.server.trustCertPath".into();
             keys.push(Key { key, line, outcome: Outcome::Applied, note, surprising: false });
         } else if let Some(setting) = setting.filter(|_| !value.is_empty()) {
-            let is_millis = setting.value_name == "DURATION" && value.parse::<u64>().is_ok();
-            let text = if is_millis { value + "ms" } else { value };
+            let lacks_unit = setting.value_name == "DURATION" && value.parse::<u64>().is_ok();
+            let unit = if setting.name == "retention" { "h" } else { "ms" };
+            let text = if lacks_unit { value + unit } else { value };
             given.push(Given { setting, text, origin });
             let note = format!("sets {}", setting.name);
             keys.push(Key { key, line, outcome: Outcome::Applied, note, surprising: false });

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
 use halfmoon::{Settings, TlsMode};
 use halfmoon_protocol::Name;
 use serde_json::{Value, json};
@@ -233,6 +234,34 @@ pub const CATALOG: &[Setting] = &[
         },
         get: |settings| json!(times::ladder(&settings.policy.delay_levels)),
     },
+    Setting {
+        name: "retention",
+        value_name: "DURATION",
+        help: "How long a message that nobody is owed is kept, unless its topic says otherwise",
+        set: |settings, text| times::parse_retention(text).map(|it| settings.policy.retention = it),
+        get: |settings| json!(times::duration(settings.policy.retention)),
+    },
+    Setting {
+        name: "retention-size",
+        value_name: "SIZE",
+        help: "The size of the store at which such messages go early, oldest first",
+        set: |settings, text| size(text, 128).map(|it| settings.policy.retention_bytes = Some(it)),
+        get: |settings| json!(settings.policy.retention_bytes.map(|it| ByteSize(it).to_string())),
+    },
+    Setting {
+        name: "hold",
+        value_name: "DURATION",
+        help: "How long an offline group, or a topic that nobody has read, holds its messages",
+        set: |settings, text| times::parse_retention(text).map(|hold| settings.policy.hold = hold),
+        get: |settings| json!(times::duration(settings.policy.hold)),
+    },
+    Setting {
+        name: "disk-reserve",
+        value_name: "SIZE",
+        help: "What sends must leave free of the disk, if not 2% of it within 64 MiB to 4 GiB",
+        set: |settings, text| size(text, 16).map(|bytes| settings.disk_reserve = Some(bytes)),
+        get: |settings| json!(settings.disk_reserve.map(|bytes| ByteSize(bytes).to_string())),
+    },
 ];
 
 pub fn switch(text: &str) -> Result<bool> {
@@ -257,6 +286,13 @@ fn tls_mode(text: &str) -> Result<TlsMode> {
         "required" | "enforcing" => Ok(TlsMode::Required),
         _ => bail!("{text:?} is not a mode of TLS; write optional or required"),
     }
+}
+
+fn size(text: &str, least_mib: u64) -> Result<u64> {
+    let size = text.parse().ok().filter(|&size| size >= ByteSize::mib(least_mib));
+    size.map(|ByteSize(bytes)| bytes).ok_or_else(|| {
+        anyhow!("{text:?} is not a size of at least {least_mib} MiB; write it like 500MB or 20GiB")
+    })
 }
 
 fn ip(text: &str) -> Result<IpAddr> {

@@ -14,7 +14,7 @@ use halfmoon_protocol::remoting::tools::{
     TopicTable,
 };
 use halfmoon_protocol::remoting::{Frame, Header};
-use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
+use halfmoon_protocol::{Name, QueueId, QueueOffset};
 
 use crate::context::Target;
 
@@ -116,11 +116,6 @@ impl Broker {
 
 fn is_system(group: &str) -> bool {
     SYSTEM_GROUPS.iter().any(|start| group.starts_with(start))
-}
-
-/// Whether `topic` holds a group's retries or dead letters.
-pub fn is_of_group(topic: &str) -> bool {
-    names::group_of_retry_topic(topic).or(names::group_of_dead_letter_topic(topic)).is_some()
 }
 
 pub fn queue(topic: &str, id: u16) -> QueueName {

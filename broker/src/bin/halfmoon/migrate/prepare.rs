@@ -1,13 +1,14 @@
 //! Giving Halfmoon the old broker's topics and groups. A topic that it has already is left alone.
 
 use anyhow::{Result, anyhow};
+use halfmoon_protocol::names;
 use halfmoon_protocol::remoting::Frame;
 use halfmoon_protocol::remoting::bodies::permission;
 use halfmoon_protocol::remoting::codes::request;
 use halfmoon_protocol::remoting::headers::{CommitOffset, PutTopic};
 use halfmoon_protocol::remoting::tools::{GroupSettings, MESSAGE_TYPE, TopicSettings};
 
-use super::brokers::{Broker, Brokers, is_of_group, queue};
+use super::brokers::{Broker, Brokers, queue};
 use crate::terminal::{Plain, count, remark, say};
 
 pub async fn run(brokers: &Brokers) -> Result<()> {
@@ -39,7 +40,9 @@ async fn copy_groups(Brokers { old, new }: &Brokers) -> Result<u64> {
 
 async fn copy_topics(Brokers { old, new }: &Brokers) -> Result<u64> {
     let (known, mut created) = (new.topics().await?, 0);
-    for (name, topic) in old.topics().await?.iter().filter(|(name, _)| !is_of_group(name)) {
+    for (name, topic) in
+        old.topics().await?.iter().filter(|(name, _)| names::owning_group(name).is_none())
+    {
         if !known.contains_key(name) {
             let put = create_closed(new, topic).await;
             put.map_err(|error| anyhow!("cannot create the topic {name}: {error}"))?;

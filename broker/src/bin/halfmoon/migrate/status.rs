@@ -13,7 +13,7 @@ use halfmoon_protocol::remoting::tools::{DELAY_TOPIC, HALF_TOPIC, PARKED_TOPIC};
 use halfmoon_protocol::{Name, QueueOffset, names};
 use serde::Serialize;
 
-use super::brokers::{Broker, Brokers, is_of_group, queue, queues};
+use super::brokers::{Broker, Brokers, queue, queues};
 use super::dead_letters::with_uncarried;
 use crate::terminal::Column::{Number, Text};
 use crate::terminal::{Paint, Table, count, remark, say, say_json};
@@ -123,7 +123,7 @@ impl<'a> Round<'a> {
 
     async fn look_at_topics(&mut self) -> Result<()> {
         for (name, topic) in self.old.topics().await? {
-            if !is_of_group(&name) && topic.perm & permission::WRITE != 0 {
+            if names::owning_group(&name).is_none() && topic.perm & permission::WRITE != 0 {
                 self.add(
                     "writable_queues",
                     Some(name.clone()),
