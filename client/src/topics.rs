@@ -53,7 +53,10 @@ impl Client {
         // Apache's brokers tell the name servers a moment after they answer.
         let expected = route.brokers.len() * usize::from(queues);
         let mut backoff = Backoff::default();
-        while cluster.look_up(&topic).await?.is_none_or(|route| route.writable.len() != expected)
+        while cluster
+            .retrying(|| cluster.look_up(&topic))
+            .await?
+            .is_none_or(|route| route.writable.len() != expected)
             && backoff.pause_within(cluster.options.dialer.patience).await
         {}
         Ok(())
