@@ -188,3 +188,30 @@ $(SECURED_JAVA): secured-java-%: build java-tools
 
 secured-binary-headers: build java-tools
 	$(SECURED_CLIENTS) -Drocketmq.serialize.type=ROCKETMQ
+
+# The database patterns are behind features, so that nothing else waits for sqlx to compile.
+DATABASES := --locked --package halfmoon-examples --features databases
+JAVA_PATTERNS := $(JAVA_CLIENTS:%=patterns-java-%)
+
+.PHONY: test-patterns patterns-rust $(JAVA_PATTERNS) bench-patterns lint-patterns database-servers
+test-all: test-patterns
+lint: lint-patterns
+
+test-patterns: patterns-rust $(JAVA_PATTERNS) ## Test the database patterns on PostgreSQL, MariaDB and SQLite
+
+patterns-rust: database-servers
+	cargo test $(DATABASES) --test patterns -- --test-threads 6
+	cargo test $(DATABASES) --doc
+
+$(JAVA_PATTERNS): patterns-java-%: database-servers java-tools
+	$(MAVEN) test --projects patterns --also-make -Drocketmq.version=$*
+
+bench-patterns: database-servers ## Measure merged updates on one PostgreSQL row
+	cargo bench $(DATABASES) --bench hot_row
+
+lint-patterns: rust-tools
+	@scripts/require clippy
+	cargo clippy $(DATABASES) --all-targets -- -D warnings
+
+database-servers: $(if $(HALFMOON_BIN),rust-tools,build)
+	@scripts/require postgres mariadb

@@ -23,6 +23,7 @@
 //! | send | [`Client::send`], [`Client::send_batch`], [`Message`] |
 //! | send if and only if a local transaction commits | [`Client::transactional_producer`], [`TransactionListener`] |
 //! | consume | [`Client::consumer`], [`ConsumerBuilder`] |
+//! | keep messages and a database in step | the `sql` module, with the feature `postgres`, `mysql` or `sqlite` |
 //! | change time-outs and limits | [`ConnectOptions`] |
 //! | sign in | [`ConnectOptions::credentials`] |
 //! | encrypt | `Tls`, with the feature `tls` |
@@ -51,6 +52,8 @@ mod message;
 mod net;
 mod received;
 mod send;
+#[cfg(feature = "sql")]
+pub mod sql;
 #[cfg(feature = "tls")]
 mod tls;
 mod topics;

@@ -11,7 +11,7 @@ use crate::net::{Backoff, Cluster, Queue, Reply};
 use crate::{Client, InvalidMessage, Message, RequestError, SendError};
 
 /// Brokers want a producer group on every send, though only transactions have a use for one.
-const PLAIN_GROUP: Name = Name::new_static("halfmoon-client");
+pub(crate) const PLAIN_GROUP: Name = Name::new_static("halfmoon-client");
 
 /// A broker's word that it has stored a message.
 #[derive(Clone, Debug)]

@@ -20,6 +20,7 @@
     <module>flash-sale</module>
     <module>load</module>
     <module>tools</module>
+    <module>patterns</module>
   </modules>
 
   <properties>

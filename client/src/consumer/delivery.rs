@@ -92,7 +92,7 @@ impl Failure {
         Self { cause: cause.into(), gives_up: true }
     }
 
-    pub(super) fn report(self, mut delivery: Delivery) {
+    pub(crate) fn report(self, mut delivery: Delivery) {
         let Self { cause, gives_up } = self;
         let (id, topic) = (delivery.id(), delivery.topic());
         tracing::warn!(id, topic, %cause, gives_up, "a handler failed");
