@@ -45,6 +45,7 @@ def add_users(folder: str) -> None:
     user("add", "root", "--admin")
     os.environ["ACCESS_KEY"], os.environ["SECRET_KEY"] = "tests", user("add", "tests")
     user("grant", "tests", "administer", "--topic=*")
+    user("grant", "tests", "observe", "--everything")
     user("grant", "tests", "subscribe", "--group=*")
 
 

@@ -60,6 +60,11 @@ func begin(t *testing.T, queues int) *scenario {
 	s.admin, err = admin.NewAdmin(
 		admin.WithResolver(primitive.NewEnvResolver()), admin.WithCredentials(credentials))
 	require.NoError(t, err)
+	if !credentials.IsEmpty() {
+		// Its admin signs nothing until this has been called.
+		_, err = s.admin.GetAllSubscriptionGroup(context.Background(), os.Getenv("BROKER_ADDR"), deadline)
+		require.NoError(t, err)
+	}
 	require.NoError(t, s.admin.CreateTopic(context.Background(),
 		admin.WithBrokerAddrCreate(os.Getenv("BROKER_ADDR")), admin.WithTopicCreate(s.topic),
 		admin.WithReadQueueNums(queues), admin.WithWriteQueueNums(queues)))

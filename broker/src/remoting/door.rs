@@ -74,13 +74,16 @@ impl Session {
             return Ok(Caller::default());
         }
         let known = self.peer.caller();
-        if self.unheard_until.lock().is_some_and(|until| Instant::now() < until) {
-            return Err(Denied::WrongSecret.into());
+        if let Some((until, denied)) = &*self.unheard.lock()
+            && Instant::now() < *until
+        {
+            return Err(denied.clone().into());
         }
         let caller = access.sender_of_request(self.peer.address.ip(), &known, request);
         let caller = caller.inspect_err(|denied| {
-            if *denied == Denied::WrongSecret && !known.is_user() {
-                *self.unheard_until.lock() = Some(Instant::now() + PAUSE_AFTER_WRONG_SECRET);
+            if *denied != Denied::Unsigned && !known.is_user() {
+                let until = Instant::now() + PAUSE_AFTER_WRONG_SECRET;
+                *self.unheard.lock() = Some((until, denied.clone()));
             }
             if request.code != request::ROUTE {
                 self.broker.warnings.count_denial(self.peer.address, denied);

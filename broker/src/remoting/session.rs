@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::Rejection;
+use crate::access::Denied;
 use crate::broker::Broker;
 use crate::clients::Peer;
 use crate::ports::Link;
@@ -32,8 +33,8 @@ pub struct Session {
     /// The same address, as records and offset ids can carry it.
     pub store_host: SocketAddr,
     pub unsupported_seen: Mutex<HashSet<i16>>,
-    /// Set by a wrong secret.
-    pub unheard_until: Mutex<Option<Instant>>,
+    /// Until when a failed sign-in is answered without another try, and with what.
+    pub unheard: Mutex<Option<(Instant, Denied)>>,
     /// The properties that every delivery gains.
     broker_properties: Properties,
     disk_reads: Semaphore,
@@ -60,7 +61,7 @@ impl Session {
             advertised,
             store_host,
             unsupported_seen: Mutex::default(),
-            unheard_until: Mutex::default(),
+            unheard: Mutex::default(),
             disk_reads: Semaphore::new(DISK_READS_AT_ONCE),
         }
     }

@@ -159,6 +159,21 @@ fn a_context_brings_its_secret_to_its_own_broker_only() {
 }
 
 #[test]
+fn a_migration_signs_in_to_the_old_broker_with_credentials_of_its_own() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    let root = shell.ok("user add root --admin");
+    become_user(&mut shell, "root", &root);
+    let status = format!("migrate status --from {0} --to {0}", broker.server);
+    shell.fails(&status, &["the request is from none"]);
+    shell.export("HALFMOON_FROM_USER", "root");
+    shell.fails(&status, &["HALFMOON_FROM_SECRET"]);
+    shell.export("HALFMOON_FROM_SECRET", &root);
+    // It can tell only once it has been let in.
+    shell.fails(&status, &["is Halfmoon"]);
+}
+
+#[test]
 fn an_import_gives_no_more_than_rocketmq_did_and_says_what_it_left_out() {
     let mut shell = Shell::new();
     shell.write("plain_acl.yml", PLAIN_ACL);
