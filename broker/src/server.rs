@@ -52,7 +52,7 @@ pub enum StartError {
     Exposed { listen: IpAddr, data_dir: PathBuf },
     #[error(
         "the settings ask for access control, but there are no users; run `{}` and start again, \
-         or bring RocketMQ's accounts with `halfmoon user import`",
+         or give the same --data-dir to `halfmoon user import plain_acl.yml`",
         first_user_command(data_dir)
     )]
     NoUsers { data_dir: PathBuf },

@@ -36,7 +36,8 @@ fn the_command_in_a_refusal_to_start_works_as_printed() {
         shell.write("broker.conf", "aclEnable=true\nauthenticationEnabled=false # unused\n");
         let serve = format!("serve {FREE_PORTS} --data-dir \"Bob's $data\" {flags}");
         let refusal = shell.fails(&serve, &["users"]);
-        let command = refusal.split('`').nth(1).unwrap();
+        let help = refusal.split_once("help:").unwrap().1;
+        let command = help.split('`').nth(1).unwrap();
         let added = shell.bash(&format!("cd / && {command}")).output().unwrap();
         assert!(added.status.success(), "{command}: {added:?}");
 
