@@ -52,8 +52,8 @@ format: java-tools ## Format the Rust and Java sources
 # Each part is the ignored tests whose names have its word. Those that mount a volume need root, and
 # do so in a namespace of their own, which takes the mounts with it however the run ends.
 TORTURE := cargo test --workspace --locked --test torture -- --ignored --nocapture --test-threads 1
-TORTURE_FILES := torture-kills
-TORTURE_DISKS := torture-power torture-syncs torture-stalls
+TORTURE_FILES := torture-kills torture-files
+TORTURE_DISKS := torture-power torture-syncs torture-stalls torture-full
 .PHONY: torture $(TORTURE_FILES) $(TORTURE_DISKS)
 
 torture: $(TORTURE_FILES) $(TORTURE_DISKS) ## Put the broker through every fault, as root; see docs/reliability.md
@@ -67,6 +67,10 @@ $(TORTURE_FILES): torture-%:
 $(TORTURE_DISKS): torture-%:
 	@scripts/require disk-faults
 	unshare --mount $(TORTURE) $*
+
+.PHONY: format-sample
+format-sample: rust-tools ## Write the stored sample of the disk format anew
+	cargo test --workspace --locked --test rules -- --ignored write_the_sample
 
 .PHONY: test-console lint-console format-console
 test-all: test-console

@@ -52,7 +52,7 @@ pub struct Broker {
 pub enum Failure {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error(transparent)]
+    #[error("{0}; {remedy}", remedy = .0.remedy())]
     Store(#[from] halfmoon_store::Error),
     #[error("the broker is stopping; try again once it is back")]
     Stopping,

@@ -22,11 +22,23 @@ pub(crate) struct Db {
 
 impl Db {
     pub fn open(path: &Path) -> Result<Self> {
-        let cache = Cache::new_lru_cache(8 * MIB);
-        let families = Family::ALL.map(|family| {
-            ColumnFamilyDescriptor::new(family.name(), family_options(family, &cache))
-        });
+        Ok(Self { rocks: DB::open_cf_descriptors(&database_options(), path, families(|_| {}))? })
+    }
+
+    pub fn open_read_only(path: &Path) -> Result<Self> {
+        let (options, families) = (database_options(), families(|_| {}));
+        Ok(Self { rocks: DB::open_cf_descriptors_read_only(&options, path, families, false)? })
+    }
+
+    /// Opens a database that is read once and thrown away, so merging its files would be wasted.
+    pub fn open_scratch(path: &Path) -> Result<Self> {
+        let families = families(|options| options.set_disable_auto_compactions(true));
         Ok(Self { rocks: DB::open_cf_descriptors(&database_options(), path, families)? })
+    }
+
+    /// Gives the database at `path` a new manifest, of whichever table files can be read.
+    pub fn gather_files(path: &Path) -> Result<()> {
+        Ok(DB::repair(&database_options(), path)?)
     }
 
     pub fn family(&self, family: Family) -> &ColumnFamily {
@@ -65,6 +77,18 @@ impl Db {
         self.rocks.raw_iterator_cf(self.family(family))
     }
 
+    /// Reads every key and value of `family`. No key starts with two bytes of all ones.
+    pub fn scan_all<Item, Read>(
+        &self,
+        family: Family,
+        read: Read,
+    ) -> impl Iterator<Item = Result<Item>> + use<'_, Item, Read>
+    where
+        Read: FnMut(&[u8], &[u8]) -> Result<Item>,
+    {
+        self.scan(family, vec![]..=vec![u8::MAX; 2], read)
+    }
+
     /// Reads each key and value in `range` with `read`, in order.
     pub fn scan<Item, Read>(
         &self,
@@ -96,6 +120,15 @@ impl Db {
             }
         })
     }
+}
+
+fn families(adjust: fn(&mut Options)) -> [ColumnFamilyDescriptor; Family::ALL.len()] {
+    let cache = Cache::new_lru_cache(8 * MIB);
+    Family::ALL.map(|family| {
+        let mut options = family_options(family, &cache);
+        adjust(&mut options);
+        ColumnFamilyDescriptor::new(family.name(), options)
+    })
 }
 
 fn database_options() -> Options {

@@ -68,6 +68,15 @@ impl Writer {
         let (None, Some(record)) = (self.get::<Kept>(&position)?, self.record(position)?) else {
             return Ok(());
         };
+        self.keep_record(position, &record, place)
+    }
+
+    pub(crate) fn keep_record(
+        &mut self,
+        position: Position,
+        record: &Record,
+        place: Option<(Queue, QueueOffset)>,
+    ) -> Result<()> {
         let mut keys = Vec::new();
         if let Content::Original(original) = &record.content {
             let message = &original.message;
@@ -75,7 +84,7 @@ impl Writer {
         }
         keys.iter().for_each(|&key| self.put::<KeptKeys>(&(key, position), &()));
         let mut alone = OpenChunk::default();
-        alone.push(&record);
+        alone.push(record);
         let chunk = alone.close(position.next());
         let bytes = chunk.as_ref().map_or(0, |chunk| chunk.bytes.len());
         self.expiry.kept.insert(position, chunk);

@@ -4,12 +4,14 @@
 //! becomes durable, and visible through a `Store`, all at once in [`Writer::commit`]. The bytes on
 //! disk are defined in [`format`] and nowhere else. No broker rule lives here.
 
+mod backup;
 mod catalog;
 mod db;
 mod expiry;
 pub mod format;
 mod index;
 mod journal;
+mod offline;
 mod open;
 mod reader;
 mod readers;
@@ -21,12 +23,14 @@ mod writer;
 
 use halfmoon_protocol::Position;
 
+pub use backup::Backup;
 pub use catalog::{Catalog, Registry};
 pub use format::history::{Closure, Event, Happening, Source};
 pub use format::keys::{GroupId, JobId, Queue, TopicId};
 pub use format::log::{Content, Half, Original, Record};
 pub use format::queues::QueueEntry;
 pub use format::tables::{self, Segment};
+pub use offline::{Finding, FindingKind, OfflineError, Report, Summary, repair, restore, verify};
 pub use open::{OpenError, open};
 pub use reader::Reader;
 pub use store::Store;
@@ -35,7 +39,7 @@ pub use writer::Writer;
 /// A read or write that failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the disk failed: {0}")]
+    #[error("{}: {}", if is_damage(.0) { "the store is damaged" } else { "the disk failed" }, .0)]
     Disk(#[from] rocksdb::Error),
     #[error("the journal failed: {0}")]
     Journal(#[from] std::io::Error),
@@ -60,19 +64,25 @@ impl Error {
     /// What an operator should do about it.
     pub fn remedy(&self) -> &'static str {
         let is_damage = match self {
-            Self::Disk(error) => error.kind() == rocksdb::ErrorKind::Corruption,
+            Self::Disk(error) => is_damage(error),
             Self::Damaged(_) | Self::DamagedFile(_) => true,
             Self::Journal(_) | Self::Expired | Self::NotInMemory => false,
         };
         match is_damage {
             true => {
-                "keep the directory as it is, check the disk, and start from a copy that is whole"
+                "check the disk, then salvage the store with `halfmoon repair`, or `halfmoon restore` a backup"
             }
             false => {
                 "nothing acknowledged is lost, so free some space or fix the cause, and start again"
             }
         }
     }
+}
+
+fn is_damage(error: &rocksdb::Error) -> bool {
+    use rocksdb::ErrorKind::{Corruption, InvalidArgument};
+    // The options are fixed, so an invalid argument is one that the files do not match.
+    matches!(error.kind(), Corruption | InvalidArgument) || error.as_ref().contains("No such file")
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

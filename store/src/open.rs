@@ -3,20 +3,24 @@
 //! The directory holds `format`, a line of text that is also the lock, the journal in `log`
 //! with its high-water `mark`, and RocksDB's files in `db`.
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-use halfmoon_protocol::{Position, Timestamp};
+use halfmoon_protocol::Timestamp;
 
+use crate::backup::{OUTGOING, files_in};
 use crate::db::Db;
 use crate::format::VERSION;
+use crate::format::journal::segment_path;
 use crate::format::tables::{Counters, Head};
 use crate::journal::Journal;
 use crate::{Error, Store, Writer};
 
 const FORMAT_LINE: &str = "halfmoon disk format ";
+/// What `format` says while a restore or a repair fills the directory.
+pub(crate) const UNFINISHED: &str = "unfinished\n";
 
 /// Why a data directory cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -32,9 +36,11 @@ pub enum OpenError {
     )]
     FormatUnreleased { dir: PathBuf, found: u32 },
     #[error(
-        "{dir} holds data, but its `format` file does not say it is Halfmoon's; restore that file or pass a different --data-dir"
+        "{dir} holds data, but its `format` file does not say it is Halfmoon's; pass a different --data-dir, or salvage the store with `halfmoon repair`"
     )]
     NotOurs { dir: PathBuf },
+    #[error("a restore or repair into {dir} did not finish; empty it, and run that again")]
+    Unfinished { dir: PathBuf },
     #[error("cannot use {dir}: {cause}; check its permissions or pass a different --data-dir")]
     Unusable { dir: PathBuf, cause: io::Error },
     #[error("cannot open the store in {dir}: {cause}; {}", cause.remedy())]
@@ -44,29 +50,44 @@ pub enum OpenError {
 /// Opens the store in `dir`, creating it if need be.
 pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
     let lock = claim(dir)?;
-    let load = || {
-        if !dir.join("db").try_exists()? && !dir.join("mark").try_exists()? {
-            Journal::create(dir)?;
-        }
-        let db = Db::open(&dir.join("db"))?;
-        let journal = Journal::recover(dir, &db)?;
-        let store = Store::load(dir, db, lock)?;
-        // A client that outlives a wiped store still holds its positions. Starting from the clock,
-        // in microseconds, keeps those from ever naming another message.
-        let base = Position(now.0 * 1000);
-        let new = Head {
-            next_position: base,
-            address: journal.end(),
-            segment_from: base,
-            log_start: base,
-            next_id: 0,
-            young_from: base,
-        };
-        let head = store.get::<Counters>(&())?.unwrap_or(new);
-        store.0.recent.write().log_start = head.log_start;
-        Writer::new(store, journal, head)
-    };
-    load().map_err(|cause| OpenError::Store { dir: dir.into(), cause })
+    load(dir, lock, Head::new(Head::base(now)))
+        .map_err(|cause| OpenError::Store { dir: dir.into(), cause })
+}
+
+/// Opens the store in a directory that is locked. If there is none, it starts from `new`.
+pub(crate) fn load(dir: &Path, lock: File, new: Head) -> Result<Writer, Error> {
+    if !dir.join("db").try_exists()? && !dir.join("mark").try_exists()? {
+        Journal::create(dir)?;
+    }
+    check_manifest(dir)?;
+    let db = Db::open(&dir.join("db"))?;
+    let journal = Journal::recover(dir, &db)?;
+    let store = Store::unloaded(dir, db, lock);
+    let head = store.get::<Counters>(&())?.unwrap_or(new);
+    store.load(&head)?;
+    if dir.join(OUTGOING).try_exists()? {
+        fs::remove_dir_all(dir.join(OUTGOING))?;
+    }
+    Writer::new(store, journal, head)
+}
+
+/// RocksDB takes a manifest that has lost its end for a whole one, and deletes the files that it no
+/// longer lists. Once the journal has lost its start, those are all that a repair has to go on.
+fn check_manifest(dir: &Path) -> Result<(), Error> {
+    let (db, current) = (dir.join("db"), dir.join("db/CURRENT"));
+    let has_tables = files_in(&db)?.iter().any(|file| file.extension() == Some("sst".as_ref()));
+    if !has_tables {
+        return Ok(());
+    }
+    if !current.try_exists()? {
+        return Err(Error::DamagedFile(current));
+    }
+    if segment_path(dir, 0).try_exists()? {
+        return Ok(());
+    }
+    let flushed = Db::open_read_only(&db)?.flushed_head()?;
+    let needed = segment_path(dir, flushed.map_or(0, |head| head.address.segment));
+    if needed.try_exists()? { Ok(()) } else { Err(Error::DamagedFile(needed)) }
 }
 
 pub(crate) fn format_line() -> String {
@@ -79,13 +100,14 @@ fn claim(dir: &Path) -> Result<File, OpenError> {
     // Messages are the application's data, so other users of the machine may not read them.
     DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(unusable)?;
     let path = dir.join("format");
-    let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
     let file = file.map_err(unusable)?;
     file.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => OpenError::Locked { dir: dir.into() },
         TryLockError::Error(cause) => unusable(cause),
     })?;
-    let (line, ours) = (io::read_to_string(&file).map_err(unusable)?, format_line());
+    let line = fs::read(&path).map_err(unusable)?;
+    let (line, ours) = (String::from_utf8_lossy(&line), format_line());
     // A start that failed may have left the line without syncing it.
     if (line.is_empty() || line == ours) && !dir.join("db").exists() {
         file.write_all_at(ours.as_bytes(), 0).map_err(unusable)?;
@@ -94,10 +116,16 @@ fn claim(dir: &Path) -> Result<File, OpenError> {
         File::open(dir.join("..")).and_then(|parent| parent.sync_all()).map_err(unusable)?;
         return Ok(file);
     }
+    check_format(dir, &line).map(|()| file)
+}
+
+/// Makes sure that this build can read a store whose `format` file says `line`.
+pub(crate) fn check_format(dir: &Path, line: &str) -> Result<(), OpenError> {
     match line.trim().strip_prefix(FORMAT_LINE).and_then(|version| version.parse().ok()) {
-        Some(VERSION) => Ok(file),
+        Some(VERSION) => Ok(()),
         Some(found) if found > VERSION => Err(OpenError::FormatTooNew { dir: dir.into(), found }),
         Some(found) => Err(OpenError::FormatUnreleased { dir: dir.into(), found }),
+        None if line == UNFINISHED => Err(OpenError::Unfinished { dir: dir.into() }),
         None => Err(OpenError::NotOurs { dir: dir.into() }),
     }
 }

@@ -17,6 +17,7 @@ const QUEUE_ENTRIES: usize = 1 << 17;
 #[derive(Default)]
 pub(crate) struct Recent {
     pub log_start: Position,
+    pub first_offset: QueueOffset,
     chunks: VecDeque<Chunk>,
     chunk_bytes: usize,
     tails: HashMap<Queue, Tail>,
@@ -25,7 +26,6 @@ pub(crate) struct Recent {
     entries: usize,
 }
 
-#[derive(Default)]
 struct Tail {
     offsets: Range<QueueOffset>,
     /// The entries just before `offsets.end`.
@@ -49,12 +49,17 @@ impl Recent {
     }
 
     pub fn set_offsets(&mut self, queue: Queue, offsets: Range<QueueOffset>) {
-        self.tails.entry(queue).or_default().offsets = offsets;
+        self.tail(queue).offsets = offsets;
+    }
+
+    fn tail(&mut self, queue: Queue) -> &mut Tail {
+        let offsets = self.first_offset..self.first_offset;
+        self.tails.entry(queue).or_insert(Tail { offsets, entries: VecDeque::new() })
     }
 
     /// Raises the start of `queue`. Entries before it that are in memory go when their turn comes.
     pub fn trim(&mut self, queue: Queue, start: QueueOffset) {
-        let offsets = &mut self.tails.entry(queue).or_default().offsets;
+        let offsets = &mut self.tail(queue).offsets;
         *offsets = start..offsets.end.max(start);
     }
 
@@ -64,11 +69,12 @@ impl Recent {
     }
 
     pub fn offsets(&self, queue: Queue) -> Range<QueueOffset> {
-        self.tails.get(&queue).map(|tail| tail.offsets.clone()).unwrap_or_default()
+        let unwritten = self.first_offset..self.first_offset;
+        self.tails.get(&queue).map_or(unwritten, |tail| tail.offsets.clone())
     }
 
     pub fn push_entries(&mut self, queue: Queue, entries: &[QueueEntry]) {
-        let tail = self.tails.entry(queue).or_default();
+        let tail = self.tail(queue);
         tail.offsets.end.0 += entries.len() as u64;
         tail.entries.extend(entries);
         self.arrivals.push_back((queue, entries.len()));

@@ -17,7 +17,7 @@ use crate::{Error, Result, Store};
 /// What [`Store::tend_journal`] remembers. No segment is deleted while this is locked.
 #[derive(Default)]
 pub(crate) struct Upkeep {
-    oldest_file: u32,
+    pub oldest_file: u32,
     /// The start of the log when the files before it were last deleted.
     deleted_before: Option<Position>,
 }

@@ -12,7 +12,7 @@ use crate::catalog::Change;
 use crate::db::Db;
 use crate::format::keys::{Key, Queue};
 use crate::format::queues::{QueueEntry, RunKey};
-use crate::format::tables::{self, Group, Groups, Row, Table, Topic, Topics};
+use crate::format::tables::{self, Group, Groups, Head, Row, Table, Topic, Topics};
 use crate::format::{Family, history, take_value};
 use crate::index::Index;
 use crate::recent::Recent;
@@ -35,21 +35,27 @@ pub(crate) struct Shared {
 }
 
 impl Store {
-    pub(crate) fn load(dir: &Path, db: Db, lock: File) -> Result<Self> {
+    /// A store that has nothing in memory yet. Only its tables and history can be read.
+    pub(crate) fn unloaded(dir: &Path, db: Db, lock: File) -> Self {
         let (catalog, recent, index, upkeep) = Default::default();
         let shared = Shared { dir: dir.into(), db, catalog, recent, index, upkeep, _lock: lock };
-        let store = Self(Arc::new(shared));
-        store.load_segments()?;
-        for row in store.scan::<Topics>(tables::all()) {
-            store.0.catalog.write().apply(Change::PutTopic(row?.1.into()));
+        Self(Arc::new(shared))
+    }
+
+    pub(crate) fn load(&self, head: &Head) -> Result<()> {
+        self.0.recent.write().log_start = head.log_start;
+        self.0.recent.write().first_offset = head.first_offset;
+        self.load_segments()?;
+        for row in self.scan::<Topics>(tables::all()) {
+            self.0.catalog.write().apply(Change::PutTopic(row?.1.into()));
         }
-        for row in store.scan::<Groups>(tables::all()) {
-            store.0.catalog.write().apply(Change::PutGroup(row?.1.into()));
+        for row in self.scan::<Groups>(tables::all()) {
+            self.0.catalog.write().apply(Change::PutGroup(row?.1.into()));
         }
-        store.load_queue_offsets()?;
-        store.load_queue_starts()?;
-        store.load_index()?;
-        Ok(store)
+        self.load_queue_offsets()?;
+        self.load_queue_starts()?;
+        self.load_index()?;
+        Ok(())
     }
 
     /// Finds each queue's first and last run with two seeks, however long the queue is.
@@ -87,6 +93,11 @@ impl Store {
     /// The offsets that `queue` holds, from memory.
     pub fn offsets(&self, queue: Queue) -> Range<QueueOffset> {
         self.0.recent.read().offsets(queue)
+    }
+
+    /// See [`Head::first_offset`]. From memory.
+    pub fn first_offset(&self) -> QueueOffset {
+        self.0.recent.read().first_offset
     }
 
     /// Whether the record at `position` is in memory.

@@ -123,6 +123,22 @@ impl Writer {
         position
     }
 
+    /// Appends a record of another store under its position there, which must not be below the next.
+    pub(crate) fn append_at(&mut self, position: Position, record: &Record) {
+        if position != self.head.next_position {
+            self.close_chunk();
+            self.head.next_position = position;
+        }
+        self.append(record);
+    }
+
+    /// Ends the copying of another store, whose next record is to be at `base`.
+    pub(crate) fn go_on_from(&mut self, base: Position, next_id: u32, young_from: Position) {
+        self.close_chunk();
+        self.head = Head { next_position: base, next_id, young_from, ..self.head };
+        self.put::<Counters>(&(), &{ self.head });
+    }
+
     fn close_chunk(&mut self) {
         if let Some(chunk) = self.open_chunk.close(self.head.next_position) {
             self.batch.chunk_bytes += chunk.bytes.len();
@@ -228,6 +244,11 @@ impl Writer {
         let key = tables::encode_key::<T>(key);
         self.readers.observe::<T>(&key);
         self.batch.rows.insert(key, Some(encode_value(value)));
+    }
+
+    /// Copies a row of another store. What memory holds of the tables is not told.
+    pub(crate) fn put_encoded(&mut self, key: &[u8], value: &[u8]) {
+        self.batch.rows.insert(key.into(), Some(value.into()));
     }
 
     pub fn delete<T: Table>(&mut self, key: &T::Key) {

@@ -3,19 +3,19 @@
 //! `HALFMOON_TEST_BROKER` chooses which: `halfmoon` (the default) runs in this process, and `apache`
 //! is Apache RocketMQ 5.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{LazyLock, mpsc};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{env, fs, thread};
 
 use halfmoon::{Policy, Server, Settings};
 use halfmoon_client::admin::Admin;
 use halfmoon_client::{Client, ConnectOptions};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::{OnceCell, oneshot};
 use tokio::task::spawn_blocking;
 use tracing_subscriber::EnvFilter;
@@ -124,6 +124,22 @@ impl Broker {
     pub async fn stop(&mut self) {
         let running = self.running.take().expect("the broker is private and running");
         spawn_blocking(|| drop(running)).await.unwrap();
+    }
+
+    /// A backup of a running Halfmoon.
+    pub async fn backup(&self) -> NamedTempFile {
+        let (mut file, mut pieces) = (NamedTempFile::new().unwrap(), self.admin().backup().await);
+        while let Some(piece) = pieces.as_mut().unwrap().next_piece().await.unwrap() {
+            file.write_all(&piece).unwrap();
+        }
+        file
+    }
+
+    /// Replaces the data of a stopped Halfmoon.
+    pub fn restore(&self, backup: &NamedTempFile) {
+        let (folder, now) = (&self.plan.folder, SystemTime::now().into());
+        fs::remove_dir_all(folder).unwrap();
+        halfmoon_store::restore(backup.path(), folder, now, &mut drop).unwrap();
     }
 
     /// Starts it again, on the same ports.

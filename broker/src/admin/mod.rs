@@ -4,6 +4,7 @@
 //! and returns the types of [`halfmoon_protocol::api`].
 
 mod audit;
+mod backup;
 mod content;
 mod counts;
 mod dead_letters;

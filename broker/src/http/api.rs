@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, NoContent, Response};
 use halfmoon_protocol::Name;
 use halfmoon_protocol::api::{self, ExportFormat, Page, PageRequest};
@@ -49,6 +49,7 @@ pub fn routes() -> Routes {
         .add("GET /api/status", OBSERVER, "Show the broker at a glance", health::status)
         .add("GET /api/status/history", OBSERVER, "List recent samples, oldest first", health::history)
         .add("GET /api/doctor", OBSERVER, "List what is wrong, with remedies", health::doctor)
+        .add("POST /api/backup", ADMINISTRATOR, "Stream a backup", backup)
         .add("GET /api/users", ADMINISTRATOR, "List the users", users::users)
         .add("POST /api/users", ADMINISTRATOR, "Add users, all or none", users::add_users)
         .add("POST /api/users/{user}/grant", ADMINISTRATOR, "Give a user grants", users::grant)
@@ -283,5 +284,29 @@ impl Returns for Download {
     fn describe(operation: &mut Operation<'_>) {
         let line = operation.schema::<api::ExportedLetter>();
         operation.succeeds_with(json!({"application/jsonl": {"schema": line}, "text/csv": {}}));
+    }
+}
+
+async fn backup(
+    State(admin): State<Admin>,
+    Caller(actor): Caller,
+    _: Json<api::Nothing>,
+) -> Result<Archive, AdminError> {
+    let (bytes, pieces) = admin.backup(actor).await?;
+    Ok(Archive(bytes, Body::from_stream(pieces)))
+}
+
+/// A backup, with its length, by which the caller knows that it has all of it.
+struct Archive(u64, Body);
+
+impl IntoResponse for Archive {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, "application/x-tar")], [(CONTENT_LENGTH, self.0)], self.1).into_response()
+    }
+}
+
+impl Returns for Archive {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.succeeds_with(json!({"application/x-tar": {}}));
     }
 }

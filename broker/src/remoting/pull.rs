@@ -11,7 +11,7 @@ use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::headers::{Pull, Pulled};
 use halfmoon_protocol::{Name, QueueOffset, names};
 use halfmoon_store::Error;
-use halfmoon_store::tables::GroupMode;
+use halfmoon_store::tables::{GroupMode, Offsets};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Rejection, Reply, Session};
@@ -97,7 +97,10 @@ impl Session {
                 let (min, max) = (offsets.start, offsets.end);
                 Frame::response(code, &Pulled { next, min, max, suggested_broker: 0 })
             };
-            let redirected = self.peer.redirect_pull(&group, queue);
+            let redirected = match self.peer.redirect_pull(&group, queue) {
+                None => self.place_after_restore(&group, &request).await?,
+                redirected => redirected,
+            };
             let from = redirected.unwrap_or(request.from).clamp(offsets.start, offsets.end);
             if redirected.is_some() || from != request.from {
                 return Ok(answer(response::PULL_OFFSET_MOVED, from));
@@ -128,6 +131,21 @@ impl Session {
                 }
             });
         }
+    }
+
+    /// Where a consumer goes on whose offset is from before the store was restored or repaired.
+    async fn place_after_restore(
+        &self,
+        group: &Name,
+        request: &PageRequest,
+    ) -> Result<Option<QueueOffset>, Rejection> {
+        // 0 asks for the oldest message in any store.
+        if !(1..self.broker.store.first_offset().0).contains(&request.from.0) {
+            return Ok(None);
+        }
+        let Some(group) = self.broker.store.group(group) else { return Ok(None) };
+        let key = (group.id, request.queue);
+        self.read(move |store| store.get::<Offsets>(&key)).await
     }
 
     /// In a clustering push group, what one member skips no other member ever sees.

@@ -66,9 +66,9 @@ impl From<Failure> for Rejection {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Refused(refusal) => refusal.into(),
-            Failure::Store(error) => {
-                tracing::error!("a read failed: {error}");
-                Self::new(response::SYSTEM_ERROR, error)
+            Failure::Store(_) => {
+                tracing::error!("a read failed: {failure}");
+                Self::new(response::SYSTEM_ERROR, failure)
             }
             Failure::Stopping => Self::new(response::SERVICE_NOT_AVAILABLE, failure),
         }

@@ -29,7 +29,9 @@ impl Rule for CommitOffsets {
             return Err(Refusal::GroupLeases(self.group).into());
         }
         state.note_presence(group.id)?;
-        for (queue, offset) in self.offsets {
+        // A lower one is what a member remembers from before the store was restored.
+        let first = state.store().first_offset();
+        for (queue, offset) in self.offsets.into_iter().filter(|&(_, offset)| offset >= first) {
             // Idle consumers repeat their offsets every few seconds, which need not cost a sync.
             let was = state.store.get::<Offsets>(&(group.id, queue))?;
             if was != Some(offset) {
@@ -96,7 +98,7 @@ impl Rule for StartOffset {
         if is_retry || reads_topic {
             return Ok(Some(offsets.start));
         }
-        let zero = QueueOffset(0);
+        let zero = state.store().first_offset();
         let is_young = match state.store.entry(queue, zero)? {
             Some(first) => state.now.since(first.published_at) < YOUNG_QUEUE,
             None => offsets.end == zero,

@@ -60,6 +60,7 @@ const TABLE: &[(&str, &str, Needs)] = &[
     ("GET /api/topics/{topic}", "", All(&["observe topic orders"])),
     ("PUT /api/topics/{topic}/retention", "{}", TOPIC_OWNER),
     ("DELETE /api/topics/{topic}", "", TOPIC_OWNER),
+    ("POST /api/backup", "{}", ADMINISTRATOR),
     ("GET /api/users", "", ADMINISTRATOR),
     ("POST /api/users", "[]", ADMINISTRATOR),
     ("POST /api/users/{user}/grant", "[]", ADMINISTRATOR),
@@ -92,7 +93,8 @@ async fn each_route_is_served_to_those_who_have_what_it_needs_and_to_no_others()
             assert_eq!(reception, expected, "{story}");
             assert_eq!(status == 403, expected == Reception::NotAllowed, "{story}");
             assert!(![404, 405, 415, 422, 429].contains(&status), "{story}");
-            assert!(!body.contains(stage.root.secret.reveal()), "{story}");
+            let is_backup = route == "POST /api/backup" && status == 200;
+            assert_eq!(body.contains(stage.root.secret.reveal()), is_backup, "{story}");
         }
     }
 }

@@ -22,7 +22,7 @@ fn ask(broker: &Broker, request: &str, headers: &[&str], body: &str) -> (u16, Va
     let mut answer = Vec::new();
     // A refusal may close the connection on a body that was not read.
     let _ = socket.read_to_end(&mut answer);
-    let answer = String::from_utf8(answer).unwrap();
+    let answer = String::from_utf8_lossy(&answer);
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();
     assert!(head.contains("nosniff") && !head.contains("access-control-allow"), "{head}");
     (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default())

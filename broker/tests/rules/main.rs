@@ -13,6 +13,7 @@ mod owed;
 mod repairs;
 mod retention;
 mod retries;
+mod stored;
 mod sweeping;
 mod timers;
 mod transactions;

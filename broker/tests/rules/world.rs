@@ -81,8 +81,12 @@ impl Half {
 
 impl World {
     pub fn new() -> Self {
-        let dir = TempDir::new().unwrap();
-        let mut world = Self { state: None, dir, now: Timestamp(1_800_000_000_000) };
+        Self::on(TempDir::new().unwrap(), Timestamp(1_800_000_000_000))
+    }
+
+    /// A world on the store in `dir`.
+    pub fn on(dir: TempDir, now: Timestamp) -> Self {
+        let mut world = Self { state: None, dir, now };
         world.crash_and_restart();
         world
     }

@@ -54,6 +54,12 @@ impl Admin {
         Ok(Export { admin: self.clone(), body: response.into_body() })
     }
 
+    /// Starts to fetch a backup of everything that the broker has acknowledged.
+    pub async fn backup(&self) -> Result<Export> {
+        let sent = self.send(Method::POST, "backup", json(&api::Nothing {}));
+        Ok(Export { admin: self.clone(), body: self.in_time(sent).await?.into_body() })
+    }
+
     /// Has a group's dead letters closed as `reader` consumes them, or no longer.
     pub async fn set_dead_letter_reader(
         &self,
@@ -109,7 +115,7 @@ impl Admin {
     }
 }
 
-/// A file of dead letters that is arriving.
+/// A file that is arriving: dead letters, or a backup.
 #[derive(Debug)]
 pub struct Export {
     admin: Admin,

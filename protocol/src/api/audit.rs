@@ -99,4 +99,6 @@ pub enum Act {
     Revoke,
     /// Messages expired before they were consumed.
     Expire,
+    /// A backup was begun.
+    Backup,
 }

@@ -142,3 +142,13 @@ pub(crate) fn collect(position: Position, mut value: &[u8], events: &mut Vec<Eve
     }
     Ok(())
 }
+
+/// Every event in a value of `bucket`, with the position that it is of.
+pub(crate) fn all(bucket: u64, mut value: &[u8]) -> Result<Vec<(Position, Event)>> {
+    let mut events = Vec::new();
+    while !value.is_empty() {
+        let (slot, event): (u8, Event) = take_value(&mut value, "a record's history")?;
+        events.push((Position(bucket * BUCKET_POSITIONS + u64::from(slot)), event));
+    }
+    Ok(events)
+}

@@ -80,13 +80,22 @@ pub(crate) fn put_frame(kind: Kind, payload: &[u8], base: Address, output: &mut 
 }
 
 /// The kind and payload of the frame that starts `bytes`, which were read at `start`, if it is whole.
-pub(crate) fn read_frame(mut bytes: &[u8], start: Address) -> Option<(Kind, &[u8])> {
-    let (hash, hashed) = (bytes.try_get_u64().ok()?, bytes);
-    let (length, kind) = (bytes.try_get_u32().ok()? as usize, bytes.try_get_u8().ok()?);
-    let kind = [Kind::Chunk, Kind::Changes].into_iter().find(|&known| known as u8 == kind)?;
-    let payload = bytes.get(..length)?;
-    let hashed = &hashed[..FRAME_HEADER_BYTES - 8 + length];
-    (xxh3_64_with_seed(hashed, start.number()) == hash).then_some((kind, payload))
+pub(crate) fn read_frame(bytes: &[u8], start: Address) -> Option<(Kind, &[u8])> {
+    let (kind, length) = claims_of_frame(bytes)?;
+    let (hash, hashed) = bytes.get(..length)?.split_first_chunk()?;
+    let is_whole = xxh3_64_with_seed(hashed, start.number()) == u64::from_be_bytes(*hash);
+    is_whole.then(|| (kind, &bytes[FRAME_HEADER_BYTES..length]))
+}
+
+/// What the header that starts `bytes` says of its frame's kind and whole length.
+pub(crate) fn claims_of_frame(bytes: &[u8]) -> Option<(Kind, usize)> {
+    let &[.., a, b, c, d, kind] = bytes.first_chunk::<FRAME_HEADER_BYTES>()?;
+    let kind = match kind {
+        1 => Kind::Chunk,
+        2 => Kind::Changes,
+        _ => return None,
+    };
+    Some((kind, FRAME_HEADER_BYTES + u32::from_be_bytes([a, b, c, d]) as usize))
 }
 
 /// The content of the file `mark`: an address up to which the journal was synced, and its hash. It

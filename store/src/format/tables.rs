@@ -40,7 +40,23 @@ macro_rules! tables {
             type Key = $key;
             type Value = $value;
         }
-    )*};
+    )*
+        /// The name of the table that `key` is in.
+        pub(crate) fn name_of(key: &[u8]) -> Option<&'static str> {
+            match key.first()? {
+                $($prefix => Some($table::NAME),)*
+                _ => None,
+            }
+        }
+
+        /// Makes sure that a row of any table can be read.
+        pub(crate) fn check_row(key: &[u8], value: &[u8]) -> Result<()> {
+            match key.first() {
+                $(Some($prefix) => decode_row::<$table>(key, value).map(drop),)*
+                _ => Err(crate::Error::Damaged("a row of no known table")),
+            }
+        }
+    };
 }
 
 tables! {
@@ -152,6 +168,30 @@ pub struct Head {
     pub next_id: u32,
     /// Before this position, every half without a verdict is in [`OpenTransactions`].
     pub young_from: Position,
+    /// The offset of each queue's first message. It is 0 until the store is restored or repaired,
+    /// which puts it above every offset that a consumer may remember.
+    pub first_offset: QueueOffset,
+}
+
+impl Head {
+    /// Where a store that is made `now` starts. A client that outlives an earlier store still holds
+    /// its positions, and the clock, in microseconds, has passed them all.
+    pub(crate) fn base(now: Timestamp) -> Position {
+        Position(now.0 * 1000)
+    }
+
+    /// The head of an empty store.
+    pub(crate) fn new(base: Position) -> Self {
+        Self {
+            next_position: base,
+            address: Address::default(),
+            segment_from: base,
+            log_start: base,
+            next_id: 0,
+            young_from: base,
+            first_offset: QueueOffset(0),
+        }
+    }
 }
 
 /// A full file of the journal.

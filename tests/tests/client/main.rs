@@ -9,6 +9,7 @@ mod halfmoon_only;
 mod java;
 mod outages;
 mod packaging;
+mod restores;
 mod scripted;
 mod scripted_consuming;
 mod sending;

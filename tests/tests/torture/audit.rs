@@ -31,8 +31,8 @@ struct Found {
 /// refuses a read.
 pub async fn audit(broker: &Broker, ledger: &mut Ledger) -> Answer<Losses> {
     let promised = ledger.messages.clone();
-    let mut wire = Wire::connect(broker.address).await?;
     let open = open_halves(broker).await?;
+    let mut wire = Wire::connect(broker.address).await?;
     let_timers_fire(&mut wire).await?;
 
     let mut found = vec![Found::default(); promised.len()];
@@ -124,7 +124,10 @@ async fn open_halves(broker: &Broker) -> Answer<HashSet<Position>> {
             AdminError::Refused(problem) => {
                 Unanswered::Refused { code: response::SYSTEM_ERROR, why: problem.message }
             }
-            _ => Unanswered::Closed,
+            other => {
+                eprintln!("{other}");
+                Unanswered::Closed
+            }
         })?;
         for transaction in items {
             assert_eq!(transaction.state, api::TransactionState::Open, "{transaction:?}");

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use halfmoon_tests::eventually;
+
 use crate::audit::audit;
 use crate::process::{Broker, Process};
 use crate::trial::{Trial, assert_none, stores};
 use crate::volume::Volume;
+use crate::wire::Unanswered;
 
 /// Cuts the power under load. The broker outlives its disk for a moment, as it may in a real cut.
 async fn cut_power(trial: &mut Trial, broker: Broker, volume: &Volume) {
@@ -113,4 +116,55 @@ async fn stalls_give_slower_replies_and_no_errors() {
         trial.audit(&broker).await;
     }
     trial.report(&format!("{STALLS} stalls of {STALL:?}, no error, slowest send {slowest:.2?}"));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "make torture-full"]
+async fn a_nearly_full_volume_refuses_sends_only_and_takes_them_again_once_freed() {
+    const FILLS: usize = 5;
+    let (volume, mut trial, mut refused) = (Volume::new(), Trial::default(), 0);
+    let broker = Broker::start(&volume.data_dir()).await;
+    for _ in 0..FILLS {
+        let load = trial.load(&broker).await;
+        volume.fill(48 << 20);
+        eventually("sends to be refused", async || load.refused_sends() > 100).await;
+        volume.free();
+        load.sends(100).await;
+        let troubles = trial.stop(load).await;
+        assert_none("failed requests that are no sends", &troubles.of_the_rest);
+        let is_unclear = |it: &&Unanswered| !format!("{it:?}").contains("disk");
+        assert_none("unclear", &troubles.of_sends.iter().filter(is_unclear).collect::<Vec<_>>());
+        refused += troubles.of_sends.len();
+        trial.audit(&broker).await;
+    }
+    trial.report(&format!("{FILLS} nearly full volumes, {refused} sends refused and nothing else"));
+}
+
+/// Another program takes the reserve too. The ballast must let the broker start on that volume.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "make torture-full"]
+async fn a_volume_that_is_full_to_the_last_byte_loses_nothing() {
+    const FILLS: usize = 5;
+    let (volume, mut trial, mut stops) = (Volume::new(), Trial::default(), 0);
+    for _ in 0..FILLS {
+        let mut broker = Broker::start(&volume.data_dir()).await;
+        let ballast = volume.data_dir().join("ballast");
+        eventually("the ballast", async || ballast.metadata().is_ok_and(|it| it.len() > 0)).await;
+        let load = trial.load(&broker).await;
+        volume.fill(0);
+        let has_noticed = async || broker.process.has_ended() || load.refused_sends() > 200;
+        eventually("the broker to notice", has_noticed).await;
+        if broker.process.has_ended() {
+            broker.process.ended().await.assert_explained();
+            stops += 1;
+        } else {
+            broker.kill();
+        }
+        trial.stop(load).await;
+        trial.audit(&Broker::start(&volume.data_dir()).await).await;
+        volume.free();
+    }
+    trial.report(&format!(
+        "{FILLS} full volumes, {stops} stops, each restarted before any was freed"
+    ));
 }

@@ -121,6 +121,14 @@ impl Ledger {
         }
     }
 
+    /// Expects no more of the broker than it had promised by the time of `earlier`.
+    pub fn forget_promises_since(&mut self, earlier: &Self) {
+        for (number, message) in self.messages.iter_mut().enumerate() {
+            message.promised =
+                earlier.messages.get(number).map(|it| it.promised).unwrap_or_default();
+        }
+    }
+
     /// How many sends, verdicts, failure reports and consumptions have been promised.
     pub fn promises(&self) -> [usize; 4] {
         let count = |is: fn(&Message) -> bool| self.messages.iter().filter(|it| is(it)).count();

@@ -60,6 +60,15 @@ impl Load {
             .await;
     }
 
+    pub fn refused_sends(&self) -> usize {
+        self.shared.troubles.lock().of_sends.len()
+    }
+
+    /// The ledger as it stands.
+    pub fn ledger(&self) -> Ledger {
+        self.shared.ledger.lock().clone()
+    }
+
     /// Lets each client finish what it is doing.
     pub async fn stop(self) -> (Ledger, Troubles) {
         self.shared.is_stopping.store(true, Relaxed);

@@ -6,6 +6,7 @@
 
 mod audit;
 mod crashes;
+mod damage;
 mod disks;
 mod ledger;
 mod load;

@@ -1,5 +1,6 @@
 //! The binary under test: `HALFMOON_BIN`, or else the one that cargo built beside this test.
 
+use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -25,14 +26,29 @@ fn binary() -> PathBuf {
 #[derive(Debug)]
 pub struct Ended {
     pub status: ExitStatus,
+    pub stdout: String,
     pub stderr: String,
 }
 
+/// Runs a command that ends by itself.
+pub async fn halfmoon(arguments: &[&dyn AsRef<OsStr>]) -> Ended {
+    let output = tokio::process::Command::new(binary()).args(arguments).output().await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ended { status: output.status, stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
 impl Ended {
+    /// The output of a command that must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.status.success(), "{}:\n{}{}", self.status, self.stdout, self.stderr);
+        self.stdout
+    }
+
     /// Makes sure that it gave up in good order, with a cause and a remedy.
     #[track_caller]
     pub fn assert_explained(&self) {
-        let Self { status, stderr } = self;
+        let Self { status, stderr, .. } = self;
         let is_explained = stderr.contains("error: ") && stderr.contains(" help: ");
         assert!(status.code() == Some(1) && is_explained, "{status}:\n{stderr}");
         assert!(!stderr.contains("panicked"), "{stderr}");
@@ -80,7 +96,7 @@ impl Process {
     pub async fn ended(mut self) -> Ended {
         eventually("the broker to end", async || self.has_ended()).await;
         let (status, stderr) = (self.child.wait().unwrap(), fs::read_to_string(&self.log).unwrap());
-        Ended { status, stderr }
+        Ended { status, stdout: String::new(), stderr }
     }
 }
 

@@ -63,6 +63,21 @@ impl Volume {
         self.mount();
     }
 
+    /// Takes all the room but `left` bytes, as another program might.
+    pub fn fill(&self, left: u64) {
+        let free = run(Command::new("df").args(["--output=avail", "-B1"]).arg(self.proven()));
+        let free: u64 = free.lines().last().unwrap().trim().parse().unwrap();
+        let mut fallocate = Command::new("fallocate");
+        fallocate.arg("--length").arg(if left == 0 { BYTES } else { free - left }.to_string());
+        // Asked for more than there is, it fails and keeps what it got.
+        let filled = fallocate.arg(self.proven().join("filler")).output().unwrap();
+        assert_eq!(filled.status.success(), left > 0, "{filled:?}");
+    }
+
+    pub fn free(&self) {
+        fs::remove_file(self.proven().join("filler")).unwrap();
+    }
+
     /// Makes every write wait, until the guard is dropped.
     pub fn freeze(&self) -> impl Drop {
         struct Frozen<'a>(&'a Path);

@@ -89,7 +89,8 @@ impl Admin {
             sheet.counter(BYTES_OUT, &labels, read.body_bytes);
         }
         let letters = store.topic(&names::dead_letter_topic(&group.name));
-        let died = letters.iter().flat_map(|it| it.queues()).map(|it| store.offsets(it).end.0);
+        let died = letters.iter().flat_map(|it| it.queues());
+        let died = died.map(|it| store.offsets(it).end.0 - store.first_offset().0);
         sheet.counter(DIED, &[name, system(false)], died.sum());
         sheet.gauge(DEAD_LETTERS, &[name], group.dead_letters);
         sheet.gauge(MEMBERS, &[name], group.members.len() as u64);

@@ -1,10 +1,9 @@
 //! `halfmoon dlq`: list, show, export, replay and discard.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
-use halfmoon_client::admin::Export;
+use anyhow::{Result, ensure};
 use halfmoon_protocol::Name;
 use halfmoon_protocol::api::{self, Action, EventKind, ExportFormat};
 
@@ -13,8 +12,8 @@ use crate::pages::{self, Listed};
 use crate::remote::{Api, group_name};
 use crate::repair::{Filter, Repair};
 use crate::terminal::Column::{self, Elastic, Number, Text};
-use crate::terminal::{Paint, Plain, Table, count, remark, variant, words, write_bytes};
-use crate::{examples, times};
+use crate::terminal::{Paint, Table, count, remark, variant, words};
+use crate::{download, examples, times};
 
 /// List, export, replay and discard the messages that a group gave up on
 #[derive(clap::Args)]
@@ -171,23 +170,5 @@ async fn export(
     let by_name = output.and_then(|path| variant(path.extension()?.to_str()?).ok());
     let format = format.or(by_name).unwrap_or_default();
     let export = api.admin()?.export(group, &filter, format).await?;
-    let Some(path) = output else { return copy(export, write_bytes).await };
-
-    // The file appears only once it is whole, so that nobody discards on the strength of half of it.
-    let name = path.display().to_string();
-    let failed = |error| anyhow!("cannot write {name}: {error}; choose another --output");
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let mut file = tempfile::NamedTempFile::new_in(folder).map_err(failed)?;
-    copy(export, |piece| file.write_all(piece).map_err(failed)).await?;
-    file.as_file().sync_all().map_err(failed)?;
-    file.persist(path).map_err(|error| failed(error.error))?;
-    remark(format!("Wrote {}.", Plain(&name)));
-    Ok(())
-}
-
-async fn copy(mut export: Export, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    while let Some(piece) = export.next_piece().await? {
-        write(&piece)?;
-    }
-    Ok(())
+    download::save(export, output).await
 }

@@ -10,6 +10,7 @@ mod consume;
 mod context;
 mod demo;
 mod dlq;
+mod download;
 mod group;
 mod health;
 mod job;
@@ -21,6 +22,7 @@ mod repair;
 mod secure;
 mod send;
 mod serve;
+mod storage;
 mod terminal;
 mod times;
 mod topic;
@@ -77,6 +79,10 @@ enum Command {
     User(user::User),
     #[command(subcommand)]
     Context(context::Command),
+    Backup(storage::Backup),
+    Verify(storage::Verify),
+    Restore(storage::Restore),
+    Repair(storage::Repair),
     Bench(bench::Bench),
     #[command(subcommand)]
     Migrate(migrate::Migrate),
@@ -113,6 +119,10 @@ impl Command {
             Self::Audit(audit) => audit.run().await,
             Self::User(user) => user.run().await,
             Self::Context(command) => command.run(),
+            Self::Backup(backup) => backup.run().await,
+            Self::Verify(verify) => verify.run(),
+            Self::Restore(restore) => restore.run(),
+            Self::Repair(repair) => repair.run(),
             Self::Bench(bench) => bench.run().await,
             Self::Migrate(migrate) => migrate.run().await,
             Self::Config(command) => command.run(),

@@ -43,7 +43,8 @@ impl Session {
         let mut places = self.admin().group(group).await?.progress;
         // Tools tell a broadcasting group by its having no progress at all.
         let (retries, has_retries) = (names::retry_topic(group), Some(GroupMode::WithRetries));
-        let is_unused = |it: &api::Progress| it.topic == retries && it.end == QueueOffset(0);
+        let unwritten = self.broker.store.first_offset();
+        let is_unused = |it: &api::Progress| it.topic == retries && it.end == unwritten;
         places.retain(|it| is_wanted(&it.topic) && (known.mode == has_retries || !is_unused(it)));
         let places = places.into_iter().filter_map(|place| {
             let named = self.broker_queue(&place.topic, place.queue);
