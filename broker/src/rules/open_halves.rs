@@ -34,9 +34,7 @@ impl Rule for FileYoungHalves {
     type Output = ();
 
     fn apply(self, state: &mut State) -> std::result::Result<(), Stop> {
-        while state.halves.oldest_young().is_some() {
-            state.move_young_to_tables(0);
-        }
+        state.file_young_halves();
         Ok(())
     }
 }
@@ -58,6 +56,8 @@ impl Stage {
 pub(super) struct OpenHalves {
     /// By position. A settled one leaves `None` until it reaches the front.
     young: VecDeque<(Position, Option<OpenTransaction>)>,
+    /// When the last of those was stored.
+    youngest_at: Timestamp,
     /// The open halves that a resend could join, by fingerprint.
     joinable: HashMap<u64, Position>,
     /// When the halves before this position are all too old to join, and can be forgotten.
@@ -125,6 +125,10 @@ impl State {
     /// Adds the half that was appended last.
     pub(super) fn add_open_half(&mut self, position: Position, open: OpenTransaction) {
         self.halves.joinable.insert(open.fingerprint, position);
+        // Halves grow up in order, so after the clock has been set back this one would wait for the others.
+        if open.stored_at < std::mem::replace(&mut self.halves.youngest_at, open.stored_at) {
+            self.file_young_halves();
+        }
         if matches!(open.next, NextStep::Check(at) if at >= open.stored_at + YOUNG_FOR) {
             self.halves.young.push_back((position, Some(open)));
             if self.halves.young.len() > MOST_YOUNG {
@@ -171,6 +175,12 @@ impl State {
             self.halves.joinable.retain(|_, position| *position >= too_old);
             self.halves.joinable.shrink_to_fit();
             self.halves.next_sweep = (self.now + RESEND_WINDOW, self.store.next_position());
+        }
+    }
+
+    fn file_young_halves(&mut self) {
+        while self.halves.oldest_young().is_some() {
+            self.move_young_to_tables(0);
         }
     }
 

@@ -390,3 +390,13 @@ fn more_halves_than_memory_holds_are_all_checked() {
     world.advance(SECOND);
     assert_eq!(world.rows::<OpenTransactions>(tables::all()).len(), count - 2);
 }
+
+#[test]
+fn a_half_sent_after_the_clock_was_set_back_is_checked_on_time() {
+    let mut world = World::new();
+    world.send_half("before");
+    world.now = world.now - DAY;
+    let after = world.send_half("after");
+    world.advance(6 * SECOND);
+    assert_eq!(world.take_checks(), [(after.position, 1)]);
+}
