@@ -166,7 +166,9 @@ impl State {
             return Ok(false); // The retry topic has been deleted since.
         };
         let Some(offset) = self.placement(position)? else { return Ok(true) };
-        Ok(!self.has_consumed(group, queue, offset)?)
+        // Its group may have been offline for so long that it expired unconsumed.
+        let is_queued = offset >= self.store.offsets(queue).start;
+        Ok(is_queued && !self.has_consumed(group, queue, offset)?)
     }
 
     /// Gives a message that has had this many `deliveries` to its group again, after a `wait`.

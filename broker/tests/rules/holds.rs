@@ -1,10 +1,10 @@
 //! Who holds messages beyond their time, for how long, and the record of what they lose.
 
 use halfmoon::retention::Facts;
-use halfmoon::rules::{Command, JoinGroup, Publish};
+use halfmoon::rules::{Command, JoinGroup, Publish, PutTopic};
 use halfmoon_protocol::api::Act;
 use halfmoon_protocol::{Message, names};
-use halfmoon_store::tables::{self, Audit, GroupMode, Sweeps};
+use halfmoon_store::tables::{self, Audit, GroupMode, Sweeps, TopicConfig};
 
 use crate::sweeping::RETENTION;
 use crate::world::*;
@@ -111,4 +111,19 @@ fn a_topic_that_nobody_has_read_waits_30_days_unless_it_is_for_traces_or_replies
     world.run_for(DAY + SECOND, &[]);
     let line = "orders: dropped 1 message that no group came to read";
     assert_eq!((world.visible(), losses(&world)), (vec![], (vec![line.into()], 0, 1)));
+}
+
+#[test]
+fn a_retry_that_expired_unconsumed_does_not_stand_in_for_the_next() {
+    let mut world = with_lag();
+    let config = TopicConfig { retention: Some(100 * DAY), ..TopicConfig::with_queues(4) };
+    world.apply(PutTopic { name: TOPIC.into(), config }).unwrap();
+    let failing = world.read(TOPIC)[1].position;
+    world.fail(failing);
+    world.advance(10 * SECOND);
+    world.run_for(31 * DAY, &[]);
+    assert_eq!(world.retries(GROUP), []);
+    world.fail(failing);
+    world.advance(10 * SECOND);
+    assert_eq!(world.bodies(&names::retry_topic(GROUP)), ["b"]);
 }
