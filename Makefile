@@ -71,6 +71,15 @@ $(TORTURE_DISKS): torture-%:
 .PHONY: format-sample
 format-sample: rust-tools ## Write the stored sample of the disk format anew
 	cargo test --workspace --locked --test rules -- --ignored write_the_sample
+.PHONY: simulate planted-faults
+torture: simulate planted-faults
+
+simulate: export SEEDS ?= 10000
+simulate: rust-tools ## Compare the rules and the store with a model on SEEDS seeds; SEED=n replays one
+	cargo test --workspace --locked --test simulation -- --nocapture
+
+planted-faults: rust-tools
+	scripts/planted-faults
 
 .PHONY: test-console lint-console format-console
 test-all: test-console
