@@ -14,7 +14,7 @@ use crate::clients::Clients;
 use crate::disk;
 use crate::ports::Ports;
 use crate::progress::TrailingOffsets;
-use crate::rules::{Audited, Command, Effect, MoveOffsets, Proposal, Refusal, Rule};
+use crate::rules::{Audited, Command, Effect, MoveOffsets, Outcome, Proposal, Refusal, Rule};
 use crate::traffic::Traffic;
 use crate::tuning::Tuning;
 use crate::vitals::Vitals;
@@ -122,6 +122,21 @@ impl Broker {
             writer.push(Submission { bytes: COMMAND_BYTES * commands.len(), commands, reply });
         });
         outcomes
+    }
+
+    /// Queues `command` at once and by itself, and gives its outcome once it is durable.
+    pub fn apply(
+        &self,
+        command: Command,
+    ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
+        let outcomes = match self.is_cold(&command) {
+            true => self.warm_and_submit(vec![command]),
+            false => self.submit(vec![command], 0),
+        };
+        async move {
+            let outcome = outcomes.await.ok().and_then(|mut outcomes| outcomes.pop());
+            Ok(outcome.ok_or(Failure::Stopping)??)
+        }
     }
 
     /// Queues `proposal` at once, behind every offset committed so far, and gives its output once it

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use crate::access::{Access, Need};
 use crate::broker::{Broker, Failure};
-use crate::clients::{Notice, Peer, Readiness};
+use crate::clients::{Notice, Peer, Readiness, Speaks};
 use crate::reads::Delivery;
 use crate::rules::{Check, Proposal, WithdrawCheck};
 use crate::writer::now;
@@ -189,7 +189,10 @@ fn plan(
                 None => continue,
             },
         };
-        let allowed: Vec<_> = members.iter().filter(|peer| may_ask(access, peer, &topic)).collect();
+        // A gRPC producer's group is its topic, and a Remoting group may have the same name by chance.
+        let knows = |peer: &Peer| topic == *group || peer.profile().speaks == Speaks::Remoting;
+        let allowed = members.iter().filter(|peer| knows(peer) && may_ask(access, peer, &topic));
+        let allowed: Vec<_> = allowed.collect();
         if allowed.is_empty() {
             passed_over.get_or_insert(at);
             continue;

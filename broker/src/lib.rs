@@ -12,13 +12,14 @@ mod broker;
 mod checker;
 mod clients;
 mod disk;
+mod grpc;
 mod http;
-#[allow(dead_code, reason = "no front end leases yet")]
 mod leases;
 mod offers;
 mod ports;
 mod progress;
 mod reads;
+mod recall;
 mod registration;
 mod remoting;
 pub mod retention;

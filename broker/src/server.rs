@@ -31,6 +31,7 @@ pub struct Server {
     broker: Arc<Broker>,
     writer: Writer,
     remoting: Vec<TcpListener>,
+    grpc: TcpListener,
     http: TcpListener,
 }
 
@@ -39,6 +40,7 @@ pub struct Server {
 pub struct Addresses {
     pub namesrv: SocketAddr,
     pub broker: SocketAddr,
+    pub grpc: SocketAddr,
     pub http: SocketAddr,
 }
 
@@ -87,6 +89,7 @@ impl Server {
         let ports = Ports::new(&settings)?;
         let ip = settings.listen;
         let (broker, broker_address) = listen(ip, settings.broker_port, "--broker-port").await?;
+        let (grpc, grpc_address) = listen(ip, settings.grpc_port, "--grpc-port").await?;
         let (http, http_address) = listen(ip, settings.http_port, "--http-port").await?;
         let (namesrv, namesrv_address) =
             listen(ip, settings.namesrv_port, "--namesrv-port").await?;
@@ -99,14 +102,18 @@ impl Server {
             }
         }
 
-        let addresses =
-            Addresses { namesrv: namesrv_address, broker: broker_address, http: http_address };
+        let addresses = Addresses {
+            namesrv: namesrv_address,
+            broker: broker_address,
+            grpc: grpc_address,
+            http: http_address,
+        };
         let store = state.store().clone();
         let users = state.users().clone();
         let (writer, queue) = Writer::new(state);
         let broker = Arc::new(Broker::new(settings, addresses, ports, store, queue));
         users.into_iter().for_each(|(name, user)| broker.access.update(name, Some(user)));
-        Ok(Self { broker, writer, remoting, http })
+        Ok(Self { broker, writer, remoting, grpc, http })
     }
 
     /// Whether it serves users only.
@@ -126,7 +133,7 @@ impl Server {
     /// Serves until `shutdown` ends or the store fails. It returns once every task has ended and
     /// the data directory is free again.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), RunError> {
-        let Self { broker, writer, remoting, http } = self;
+        let Self { broker, writer, remoting, grpc, http } = self;
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.drop_guard_ref();
 
@@ -139,6 +146,7 @@ impl Server {
         for listener in remoting {
             broker.tasks.spawn(remoting::serve(listener, broker.clone(), stop.clone()));
         }
+        broker.tasks.spawn(crate::grpc::serve(grpc, broker.clone(), stop.clone()));
         broker.tasks.spawn(crate::http::serve(http, broker.clone(), stop.clone()));
 
         for name_server in &broker.settings.name_servers {

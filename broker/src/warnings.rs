@@ -72,3 +72,8 @@ impl Warnings {
         }
     }
 }
+
+/// The reason for a refusal may quote the request, and ends up in logs and terminals.
+pub fn printable(why: &str) -> String {
+    why.chars().take(1000).map(|c| if c.is_control() { '?' } else { c }).collect()
+}

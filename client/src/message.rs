@@ -70,7 +70,7 @@ impl Message {
         if !is_value(name) || !is_value(value) {
             return self.flawed(InvalidMessage::Property(name.into()));
         }
-        if is_reserved(name) {
+        if properties::is_reserved(name) {
             return self.flawed(InvalidMessage::ReservedProperty(name.into()));
         }
         self.with(name, value)
@@ -142,35 +142,6 @@ impl Message {
 
 fn is_value(text: &str) -> bool {
     !text.is_empty() && Properties::can_hold(text)
-}
-
-/// Whether clients or brokers give a property of this name a meaning.
-pub(crate) fn is_reserved(name: &str) -> bool {
-    use properties::*;
-    const NAMES: [&str; 21] = [
-        ID,
-        TAG,
-        KEYS,
-        TRANSACTIONAL,
-        PRODUCER_GROUP,
-        CHECK_IMMUNITY_SECONDS,
-        CHECK_COUNT,
-        DELAY_LEVEL,
-        ORIGINAL_TOPIC,
-        ORIGINAL_OFFSET_ID,
-        CLUSTER,
-        REGION,
-        TRACE_ON,
-        "WAIT",
-        "REAL_TOPIC",
-        "REAL_QID",
-        "MIN_OFFSET",
-        "MAX_OFFSET",
-        "CONSUME_START_TIME",
-        "TRAN_PREPARED_QUEUE_OFFSET",
-        "__transactionId__",
-    ];
-    NAMES.contains(&name) || name.starts_with("TIMER_")
 }
 
 /// Java's `String.hashCode`.

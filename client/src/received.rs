@@ -6,9 +6,8 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use halfmoon_protocol::Compression;
+use halfmoon_protocol::properties::is_reserved;
 use halfmoon_protocol::remoting::record::Record;
-
-use crate::message::is_reserved;
 
 /// A message that a consumer receives, or the half message that a check asks about.
 ///

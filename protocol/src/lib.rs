@@ -6,6 +6,8 @@
 pub mod api;
 pub mod credentials;
 pub mod filter;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 mod ids;
 pub mod limits;
 mod message;

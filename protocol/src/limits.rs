@@ -19,6 +19,12 @@ pub const RESENT_PROPERTIES_BYTES: usize = 32_400;
 /// The producer groups of one connection.
 pub const PRODUCER_GROUPS_PER_CONNECTION: usize = 1000;
 
+/// The gRPC clients on one connection.
+pub const CLIENTS_PER_CONNECTION: usize = 1000;
+
+/// The messages in one gRPC send or acknowledgement.
+pub const BATCH_MESSAGES: usize = 1024;
+
 /// A topic's name. Clients read its length as a signed byte.
 pub const TOPIC_NAME_BYTES: usize = 127;
 

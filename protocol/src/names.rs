@@ -89,6 +89,13 @@ pub struct InvalidName {
     longest: usize,
 }
 
+impl InvalidName {
+    /// Whether it was to be a topic's, and not a group's.
+    pub fn is_of_topic(&self) -> bool {
+        self.kind == "topic"
+    }
+}
+
 impl Kind {
     /// Accepts `name` if RocketMQ allows it for this kind of thing.
     pub fn validate(self, name: &str) -> Result<(), InvalidName> {

@@ -41,6 +41,41 @@ pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
 pub const REGION: &str = "MSG_REGION";
 /// Whether clients should trace the message.
 pub const TRACE_ON: &str = "TRACE_ON";
+/// What gRPC calls the message group: messages that share one are delivered in order.
+pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
+/// The name of a gRPC producer's machine.
+pub const BORN_HOST: &str = "__BORNHOST";
+/// A gRPC producer's trace context.
+pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
+
+/// Whether clients or brokers give a property of this name a meaning.
+pub fn is_reserved(name: &str) -> bool {
+    const NAMES: [&str; 22] = [
+        ID,
+        TAG,
+        KEYS,
+        TRANSACTIONAL,
+        PRODUCER_GROUP,
+        CHECK_IMMUNITY_SECONDS,
+        CHECK_COUNT,
+        DELAY_LEVEL,
+        ORIGINAL_TOPIC,
+        ORIGINAL_OFFSET_ID,
+        CLUSTER,
+        REGION,
+        TRACE_ON,
+        BORN_HOST,
+        "WAIT",
+        "REAL_TOPIC",
+        "REAL_QID",
+        "MIN_OFFSET",
+        "MAX_OFFSET",
+        "CONSUME_START_TIME",
+        "TRAN_PREPARED_QUEUE_OFFSET",
+        "__transactionId__",
+    ];
+    NAMES.contains(&name) || name.starts_with("TIMER_")
+}
 
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
@@ -88,6 +123,11 @@ impl Properties {
     /// Gives `name` this value. Both must be text that properties [can hold](Self::can_hold).
     pub fn set(&mut self, name: &str, value: &str) {
         self.remove(name);
+        self.push(name, value);
+    }
+
+    /// Like [`set`](Self::set), but leaves an earlier value behind the new one.
+    pub fn push(&mut self, name: &str, value: &str) {
         self.end_last_value();
         self.0.extend([name, "\u{1}", value, "\u{2}"]);
     }

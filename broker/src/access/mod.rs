@@ -189,7 +189,6 @@ impl Access {
 
     /// The sender of a gRPC call that has this `authorization` and this `x-mq-date-time`. On an
     /// open broker that is nobody, whatever they say.
-    #[allow(dead_code)]
     pub fn sender_of_call(
         &self,
         from: IpAddr,

@@ -12,7 +12,7 @@ use halfmoon_protocol::filter::Filter;
 use parking_lot::RwLock;
 
 pub use self::check_window::Readiness;
-pub use self::peer::{Membership, Notice, Notices, Peer, Profile, Subscription};
+pub use self::peer::{Membership, Notice, Notices, Peer, Profile, Speaks, Subscription};
 use crate::access::Caller;
 
 #[derive(Default)]

@@ -42,12 +42,21 @@ pub struct Peer {
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub client: Option<Name>,
+    pub speaks: Speaks,
     pub language: Language,
     pub version: i16,
     pub heartbeat_at: Timestamp,
     /// Its producer groups, and the topics to which each has sent halves on this connection.
     pub produces: BTreeMap<Name, BTreeSet<Name>>,
     pub consumes: BTreeMap<Name, Membership>,
+}
+
+/// A client's protocol.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Speaks {
+    #[default]
+    Remoting,
+    Grpc,
 }
 
 /// How a client takes part in a consumer group.

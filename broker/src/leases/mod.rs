@@ -11,8 +11,9 @@ mod tests;
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use halfmoon_protocol::filter::FilterError;
-use halfmoon_protocol::{Name, QueueId};
+use halfmoon_protocol::{Name, QueueId, names};
 
 pub use self::members::Lessee;
 pub use self::queues::Queues;
@@ -100,15 +101,17 @@ impl Broker {
         {
             self.traffic.count_failure(topic, group.clone());
         }
-        let command = UpdateLease { group, receipt, update }.into();
-        let outcomes = match self.is_cold(&command) {
-            true => self.warm_and_submit(vec![command]),
-            false => self.submit(vec![command], 0),
-        };
-        async move {
-            let outcome = outcomes.await.ok().and_then(|mut outcomes| outcomes.pop());
-            Ok(outcome.ok_or(Failure::Stopping)?.map(drop)?)
-        }
+        self.apply(UpdateLease { group, receipt, update }.into()).map_ok(drop)
+    }
+
+    /// Whether `receipt` names a message of `topic`, or a retry of one for `group`.
+    pub fn is_receipt_for(&self, receipt: &Receipt, group: &str, topic: &str) -> bool {
+        let is_in =
+            |name: &str| self.store.topic(name).is_some_and(|it| it.id == receipt.queue.topic);
+        let lane = || self.store.group(group)?.lanes.iter().position(|lane| lane == topic);
+        is_in(topic)
+            || is_in(&names::retry_topic(group))
+                && lane().is_some_and(|lane| lane + 1 == usize::from(receipt.queue.id.0))
     }
 
     /// The terms of `group`, or the defaults if there is none yet.

@@ -36,7 +36,6 @@ const HTTP_CONNECTIONS: usize = 512;
 pub enum Protocol {
     Remoting,
     Http,
-    #[allow(dead_code, reason = "for a front end that speaks HTTP/2")]
     Grpc,
 }
 

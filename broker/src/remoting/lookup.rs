@@ -3,17 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use halfmoon_protocol::remoting::Frame;
 use halfmoon_protocol::remoting::codes::response;
 use halfmoon_protocol::remoting::headers::{
     self, Offset, OffsetAtTime, Queried, QueryByKey, QueueName, Recalled, StoreTime, ViewMessage,
 };
-use halfmoon_protocol::remoting::{Frame, RecallHandle};
 use halfmoon_protocol::{Position, QueueOffset, Timestamp};
 
 use super::{Rejection, Reply, Session};
 use crate::access::Need;
 use crate::reads::{self, KeyQuery};
-use crate::rules::{Recall, Refusal};
+use crate::rules::Refusal;
 use crate::writer::now;
 
 const MOST_MATCHES: i32 = 256;
@@ -95,33 +95,8 @@ impl Session {
     }
 
     pub async fn recall(self: Arc<Self>, request: headers::Recall) -> Result<Frame, Rejection> {
-        let handle = RecallHandle::decode(&request.handle).filter(|handle| {
-            handle.topic == request.topic && handle.broker == self.broker.settings.broker_name
-        });
-        let RecallHandle { topic, due, message_id, .. } = handle.ok_or_else(|| {
-            let why = "that is no recall handle for this topic and broker; pass the send result's";
-            Rejection::new(response::ILLEGAL_OPERATION, why)
-        })?;
-        let id = message_id.clone();
-        // A send that was repeated has left several, and all of them are meant.
-        let copies = self.read(move |store| {
-            let mut copies = Vec::new();
-            for found in reads::originals_with_key(store, &id, due)? {
-                let found = found?;
-                let is_copy = found.message().id() == Some(&id) && found.message().topic == topic;
-                if is_copy && found.original.due == Some(due) && found.original.half.is_none() {
-                    copies.push(found.position);
-                }
-            }
-            Ok(copies)
-        });
-        let copies = copies.await?;
-        if copies.is_empty() {
-            return Err(Refusal::NotScheduled.into());
-        }
-        for position in copies {
-            self.broker.propose(Recall { position, due }).await?;
-        }
+        let _turn = self.disk_reads.acquire().await;
+        let message_id = self.broker.recall(&request.topic, &request.handle).await?;
         Ok(Frame::success(&Recalled { message_id }))
     }
 }

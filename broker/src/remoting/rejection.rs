@@ -10,6 +10,7 @@ use crate::access::Denied;
 use crate::admin::AdminError;
 use crate::broker::Failure;
 use crate::rules::Refusal;
+use crate::warnings::printable;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{why}")]
@@ -20,10 +21,7 @@ pub struct Rejection {
 
 impl Rejection {
     pub fn new(code: i16, why: impl ToString) -> Self {
-        // It may quote the request, and ends up in logs and terminals.
-        let why = why.to_string();
-        let why = why.chars().take(1000).map(|c| if c.is_control() { '?' } else { c }).collect();
-        Self { code, why }
+        Self { code, why: printable(&why.to_string()) }
     }
 }
 
@@ -49,8 +47,8 @@ impl From<Refusal> for Rejection {
             NoSuchGroup(_) => response::GROUP_NOT_FOUND,
             TooFarAhead | IncompleteHalf(_) => response::MESSAGE_ILLEGAL,
             NoSuchDelivery(_) | Expired => response::SYSTEM_ERROR,
-            NotScheduled | NotOpen(_) | NoSuchJob(_) | NoSuchHalf(_) | ReplayToBroadcast(_)
-            | ReplayToNoReader(_) => response::ILLEGAL_OPERATION,
+            NotScheduled | NoRecallHandle | NotOpen(_) | NoSuchJob(_) | NoSuchHalf(_)
+            | ReplayToBroadcast(_) | ReplayToNoReader(_) => response::ILLEGAL_OPERATION,
         };
         Self::new(code, refusal)
     }

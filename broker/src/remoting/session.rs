@@ -37,7 +37,7 @@ pub struct Session {
     pub unheard: Mutex<Option<(Instant, Denied)>>,
     /// The properties that every delivery gains.
     broker_properties: Properties,
-    disk_reads: Semaphore,
+    pub(super) disk_reads: Semaphore,
 }
 
 impl Session {

@@ -1,10 +1,10 @@
 //! Verdicts from producers, and checks to them.
 
+use halfmoon_protocol::properties;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{CheckTransaction, EndTransaction};
 use halfmoon_protocol::remoting::record::Record;
 use halfmoon_protocol::remoting::{Frame, SysFlag};
-use halfmoon_protocol::{Verdict, properties};
 use halfmoon_store::Source;
 
 use super::{Rejection, Reply, Session};
@@ -30,9 +30,7 @@ impl Session {
         Reply::written(settle, |settled| match settled {
             Settled::StillOpen | Settled::As(_) => Ok(Frame::success(&())),
             Settled::Conflict { holds } => {
-                let outcome = if holds == Verdict::Commit { "committed" } else { "rolled back" };
-                let why = format!("the transaction is already {outcome}; it is kept as a conflict");
-                Err(Rejection::new(response::ILLEGAL_OPERATION, why))
+                Err(Rejection::new(response::ILLEGAL_OPERATION, Settled::explain_conflict(holds)))
             }
         })
     }

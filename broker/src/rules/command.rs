@@ -107,6 +107,7 @@ commands! {
     LockQueues,
     UnlockQueues,
     PutTopic,
+    EnsureTopic,
     DeleteTopic,
     JoinGroup,
     ConfigureGroup,

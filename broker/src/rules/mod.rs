@@ -62,7 +62,7 @@ pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendFo
 pub(crate) use self::retries::{ladder_step, redelivery_limit};
 pub use self::schedule::{Delay, Recall};
 pub use self::tally::{Measure, Spread, Tally};
-pub use self::topics::{DeleteTopic, Destination, PutTopic};
+pub use self::topics::{DeleteTopic, Destination, EnsureTopic, PutTopic};
 pub use self::transactions::{Claim, Prepare, Settle, Settled};
 pub use self::users::{AsUser, ChangeUsers, UserRefusal, validate_grant, validate_user};
 use self::{counts::CountChanges, open_halves::OpenHalves, refusal::Stop};

@@ -34,6 +34,8 @@ pub enum Refusal {
     TooFarAhead,
     #[error("the message is no longer waiting for its timer, so it cannot be recalled")]
     NotScheduled,
+    #[error("that is no recall handle for this topic and broker; pass the send result's")]
+    NoRecallHandle,
     #[error("a half message needs the property {0}; send it with a transactional producer")]
     IncompleteHalf(&'static str),
     #[error("there is no half message at position {0} with that producer group and message id")]

@@ -25,6 +25,24 @@ impl Rule for PutTopic {
     }
 }
 
+/// Creates a topic at its first use, unless someone else just has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EnsureTopic {
+    pub name: Name,
+    pub queues: u16,
+}
+
+impl Rule for EnsureTopic {
+    type Output = ();
+
+    fn apply(self, state: &mut State) -> Result<(), Stop> {
+        if state.topic(&self.name).is_none() {
+            state.put_topic(self.name, TopicConfig::with_queues(self.queues))?;
+        }
+        Ok(())
+    }
+}
+
 /// Deletes a topic and whatever is in it or on its way there, unless it is wrapped in
 /// [`UnlessOwed`](super::UnlessOwed) and anyone is owed that.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -86,6 +86,14 @@ pub enum Settled {
     Conflict { holds: Verdict },
 }
 
+impl Settled {
+    /// What a producer is told whose verdict contradicts the one that `holds`.
+    pub fn explain_conflict(holds: Verdict) -> String {
+        let outcome = if holds == Verdict::Commit { "committed" } else { "rolled back" };
+        format!("the transaction is already {outcome}; it is kept as a conflict")
+    }
+}
+
 impl Rule for Settle {
     type Output = Settled;
 

@@ -34,6 +34,24 @@ fn every_workload_delivers_what_it_should_and_nothing_else() {
 }
 
 #[test]
+fn the_load_over_grpc_passes_the_same_audit() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("");
+    let line = broker.welcome.lines().find(|line| line.contains("gRPC")).unwrap();
+    let grpc = line.split_whitespace().nth(1).unwrap();
+    let workloads = [("--topics 2 --groups 2", 200), ("--rollback 100", 0), ("--mode plain", 200)];
+    for (nth, (flags, counted)) in workloads.into_iter().enumerate() {
+        let report =
+            shell.json(&format!("{SMALL} --grpc {grpc} --name run{nth} --count 200 {flags}"));
+        assert_eq!(
+            (&report["sent"], &report["counted"]),
+            (&200.into(), &counted.into()),
+            "{flags}"
+        );
+    }
+}
+
+#[test]
 fn a_fixed_rate_is_not_exceeded_and_a_backlog_is_read_meanwhile() {
     let mut shell = Shell::new();
     let _broker = shell.serve("");

@@ -22,7 +22,7 @@ fn it_says_where_it_listens_and_stops_cleanly_on_either_signal() {
 fn a_taken_port_is_named_with_its_flag() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port().to_string();
-    for flag in ["--namesrv-port", "--broker-port", "--http-port"] {
+    for flag in ["--namesrv-port", "--broker-port", "--grpc-port", "--http-port"] {
         let ports = FREE_PORTS.replace(&format!("{flag} 0"), &format!("{flag} {port}"));
         Shell::new().fails(&format!("serve {ports}"), &[&port, flag]);
     }

@@ -80,11 +80,19 @@ impl Language {
     pub const GO: Self = Self(9);
     /// What our client says.
     pub const RUST: Self = Self(12);
+    /// JavaScript on Node.
+    pub const NODE: Self = Self(13);
     const OTHER: Self = Self(7);
     const NAMES: [&str; 14] = [
         "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO",
         "PHP", "OMS", "RUST", "NODE_JS",
     ];
+
+    /// The language that RocketMQ calls `name`.
+    pub fn named(name: &str) -> Self {
+        let index = Self::NAMES.iter().position(|&known| known == name);
+        index.map_or(Self::OTHER, |index| Self(index as u8))
+    }
 
     /// RocketMQ's name for it.
     pub fn name(self) -> &'static str {
@@ -100,9 +108,7 @@ impl Serialize for Language {
 
 impl<'de> Deserialize<'de> for Language {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = crate::Name::deserialize(deserializer)?;
-        let index = Self::NAMES.iter().position(|&known| known == name);
-        Ok(index.map_or(Self::OTHER, |index| Self(index as u8)))
+        crate::Name::deserialize(deserializer).map(|name| Self::named(&name))
     }
 }
 

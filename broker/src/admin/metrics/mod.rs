@@ -15,6 +15,7 @@ use self::catalog::*;
 use self::sheet::Sheet;
 use super::survey::{GroupSurvey, Survey};
 use super::{Admin, Result, doctor, is_tools_group};
+use crate::clients::Speaks;
 use crate::rules::Measure;
 use crate::traffic::Flow;
 use crate::vitals::SYNC_BOUNDS;
@@ -126,7 +127,7 @@ impl Admin {
     fn add_connections(&self, sheet: &mut Sheet) {
         let mut counts = BTreeMap::<_, u64>::new();
         for profile in self.broker.clients.profiles() {
-            let client = (profile.language.name().to_lowercase(), profile.version);
+            let client = (profile.language.name().to_lowercase(), profile.version, profile.speaks);
             let consumers = profile.consumes.iter().map(|(group, membership)| {
                 let is_push = membership.style == ConsumeStyle::Push;
                 Some((group.clone(), if is_push { "push" } else { "pull" }))
@@ -135,10 +136,11 @@ impl Admin {
                 *counts.entry((client.clone(), role)).or_default() += 1;
             }
         }
-        for (((language, version), role), count) in counts {
+        for (((language, version, speaks), role), count) in counts {
+            let protocol = if speaks == Speaks::Grpc { "grpc_v2" } else { "remoting" };
             let version = version.to_string();
             let client =
-                [("language", &*language), ("version", &version), ("protocol_type", "remoting")];
+                [("language", &*language), ("version", &version), ("protocol_type", protocol)];
             let Some((group, mode)) = role else {
                 sheet.gauge(PRODUCERS, &client, count);
                 continue;

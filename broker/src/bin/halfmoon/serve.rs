@@ -107,6 +107,11 @@ fn welcome(settings: &Settings, server: &Server) -> String {
     let mut lines = vec![
         format!("{} is ready. Ctrl-C stops it.\n", format!("Halfmoon {version}").strong()),
         format!("  name server  {}  {}", addresses.namesrv.accent(), "(clients go here)".faint()),
+        format!(
+            "  gRPC         {}  {}",
+            addresses.grpc.accent(),
+            "(RocketMQ 5 SDKs go here)".faint()
+        ),
         format!("  broker       {}", addresses.broker.accent()),
         format!(
             "  console      {}  {}",

@@ -16,7 +16,7 @@ use super::stamp::Stamp;
 use super::workload::{FilterKind, Mode, TAGS, Workload};
 
 /// What stock clients ask for in one pull.
-const PULL_BATCH: usize = 32;
+pub const PULL_BATCH: usize = 32;
 /// The longest that a consumer may take to start reading.
 const JOINING: Duration = Duration::from_secs(120);
 

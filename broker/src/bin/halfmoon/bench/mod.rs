@@ -4,6 +4,7 @@
 
 mod audit;
 mod consumers;
+mod grpc;
 mod report;
 mod run;
 mod senders;
@@ -14,7 +15,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use halfmoon_protocol::Name;
@@ -46,6 +47,7 @@ const CREATION_PATIENCE: Duration = Duration::from_secs(300);
 #[command(after_help = examples(&[
     ("halfmoon bench", "as many 1 KiB transactions as the broker takes, for 10 s"),
     ("halfmoon bench --rate 5000 --rollback 10", "latency at a fixed rate, with a tenth rolled back"),
+    ("halfmoon bench --grpc 127.0.0.1:8081", "the same over gRPC, as the RocketMQ 5 SDKs send"),
     ("halfmoon bench --mode checks --count 100000", "how fast lost verdicts are recovered"),
 ]))]
 pub struct Bench {
@@ -89,6 +91,14 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
 
     let (stop, mut consuming) = (CancellationToken::new(), JoinSet::new());
     for group in 0..workload.groups {
+        if let Some(address) = &workload.grpc {
+            for _ in 0..workload.connections {
+                let name = workload.nth_name(group);
+                let member = grpc::Client::consumer(&run, address, &name, &topics).await?;
+                consuming.spawn(member.consume(run.clone(), group, topics.clone(), stop.clone()));
+            }
+            continue;
+        }
         let messages = consumers::join(workload, &topics, connect().await?, group).await?;
         consuming.spawn(consumers::consume(run.clone(), group.into(), messages, stop.clone()));
     }
@@ -116,6 +126,8 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
     };
     let (last, timed) = tokio::select! {
         readings = async { tokio::try_join!(sending, time(&run, started, backlog)) } => readings?,
+        // A consumer ends early only if it fails.
+        Some(failed) = consuming.join_next() => return Err(failed?.err().context("a consumer ended")?),
         never = show(&run, &progress) => never,
     };
     sleep(LINGER).await;

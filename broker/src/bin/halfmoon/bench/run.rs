@@ -158,6 +158,13 @@ impl Run {
         stamp.filter(|stamp| stamp.run == self.id)
     }
 
+    /// Whether to commit the half with this body. What an interrupted run left open is rolled back.
+    pub fn answer_check(&self, body: &[u8]) -> bool {
+        let Some(stamp) = self.recognize(body) else { return false };
+        self.tally.lock().checks += 1;
+        self.workload.commits(stamp.sequence)
+    }
+
     pub fn send_back(&self) {
         let mut tally = self.tally.lock();
         tally.retries_waiting += 1;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use halfmoon_client::{Client, Message, Outcome, Received, TransactionalProducer};
 use halfmoon_protocol::Name;
 
+use super::grpc;
 use super::run::Run;
 use super::stamp::Stamp;
 use super::workload::{FilterKind, Mode, tag};
@@ -21,19 +22,25 @@ pub struct Sender {
     topics: Arc<[Name]>,
     client: Client,
     producer: Option<TransactionalProducer>,
+    /// Sends in their place, if there is one.
+    grpc: Option<grpc::Client>,
 }
 
 impl Sender {
     pub async fn new(run: &Arc<Run>, topics: &Arc<[Name]>, client: Client) -> Result<Self> {
         let checked = run.clone();
         let check = move |half| std::future::ready(Ok(answer(&checked, &half)));
-        let producer = match run.workload.is_transactional() {
+        let grpc = match &run.workload.grpc {
+            Some(address) => Some(grpc::Client::producer(run, address, topics).await?),
+            None => None,
+        };
+        let producer = match run.workload.is_transactional() && grpc.is_none() {
             true => {
                 Some(client.transactional_producer(&run.workload.name, &**topics, check).await?)
             }
             false => None,
         };
-        Ok(Self { run: run.clone(), topics: topics.clone(), client, producer })
+        Ok(Self { run: run.clone(), topics: topics.clone(), client, producer, grpc })
     }
 
     /// Sends, one after another, until the run has had enough.
@@ -45,9 +52,15 @@ impl Sender {
             let first = sequences.start;
             let turn = (first / u64::from(workload.batch)) as usize;
             let topic = &self.topics[turn % self.topics.len()];
+            let stamp = |sequence| Stamp { run: *id, lane, sequence, due };
+            if let Some(grpc) = &self.grpc {
+                let body = stamp(first).body(workload.size as usize, &mut random);
+                grpc.send(&self.run, topic, stamp(first), body).await?;
+                self.run.acknowledge(sequences, due);
+                continue;
+            }
             let mut message = |sequence| {
-                let message =
-                    self.message(topic, Stamp { run: *id, lane, sequence, due }, &mut random);
+                let message = self.message(topic, stamp(sequence), &mut random);
                 deliver_at.into_iter().fold(message, Message::deliver_at)
             };
             match &self.producer {
@@ -69,10 +82,9 @@ impl Sender {
 
     fn message(&self, topic: &Name, stamp: Stamp, random: &mut fastrand::Rng) -> Message {
         let workload = &self.run.workload;
-        let key = u64::from(stamp.run) << 32 ^ stamp.sequence;
         let mut message = Message::new(topic, stamp.body(workload.size as usize, random))
             .tag(tag(stamp.sequence))
-            .key(itoa::Buffer::new().format(key));
+            .key(itoa::Buffer::new().format(stamp.key()));
         if workload.filter == Some(FilterKind::Sql) {
             message = message.property(SQL_PROPERTY, tag(stamp.sequence));
         }
@@ -90,11 +102,8 @@ impl Sender {
     }
 }
 
-/// What an interrupted run left open is rolled back.
 fn answer(run: &Run, half: &Received) -> Outcome {
-    let Some(stamp) = run.recognize(half.body()) else { return Outcome::Rollback };
-    run.tally.lock().checks += 1;
-    if run.workload.commits(stamp.sequence) { Outcome::Commit } else { Outcome::Rollback }
+    if run.answer_check(half.body()) { Outcome::Commit } else { Outcome::Rollback }
 }
 
 /// Releases messages as they fall due. It needs a thread, because Tokio's timers would add up to a

@@ -33,6 +33,11 @@ impl Stamp {
         body
     }
 
+    /// The message's business key.
+    pub fn key(self) -> u64 {
+        u64::from(self.run) << 32 ^ self.sequence
+    }
+
     /// The stamp of a body that is intact.
     pub fn read(mut body: &[u8]) -> Option<Self> {
         (body.len() >= Self::BYTES && body.get_u64() == xxh3_64(body)).then(|| Self {

@@ -43,6 +43,11 @@ pub struct Workload {
     /// What to send
     #[arg(long, value_enum, ignore_case = true, default_value = "transactions")]
     pub mode: Mode,
+    /// Send and receive at this gRPC port, in plain text and as no user. Topics are still created
+    /// through --server
+    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(conflicts_with_all = ["batch", "filter", "ordered", "broadcast", "backlog"])]
+    pub grpc: Option<String>,
     /// Connections that send
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u16).range(1..=1024))]
     pub connections: u16,
@@ -134,6 +139,10 @@ impl Workload {
         ensure!(
             self.groups > 0 || !(self.is_deferred() || self.filter.is_some() || self.broadcast),
             "this workload needs a consumer; pass --groups 1 or more"
+        );
+        ensure!(
+            self.grpc.is_none() || !self.is_deferred(),
+            "only transactions and plain sends are measured over gRPC; drop --grpc or --mode"
         );
         let is_timed = self.duration.or(self.warm_up).is_some() || self.backlog.is_some();
         ensure!(

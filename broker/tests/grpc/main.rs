@@ -1,0 +1,7 @@
+//! The gRPC front end of a running broker, call by call.
+
+mod bad_input;
+mod consuming;
+mod harness;
+mod sending;
+mod transactions;
