@@ -44,17 +44,19 @@ impl<DB: Driver> Recorded<DB> {
     /// Fails if the database has given the transaction up. Its `COMMIT` would not say so.
     pub async fn confirm(&mut self) -> Result<(), Error> {
         let connection = &mut *self.transaction;
-        // PostgreSQL refuses every further statement. The others roll back and carry on.
-        let is_alive = if DB::dialect(connection) == Dialect::Postgres {
-            match DB::fetch(connection, Statement::new("SELECT 1")).await {
+        if DB::dialect(connection) == Dialect::Postgres {
+            // Reads no table, which under SERIALIZABLE would set transactions against each other.
+            let has_written = "SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL";
+            match DB::fetch(connection, Statement::new(has_written)).await {
+                Ok(rows) if rows.is_empty() => {} // It has ended, and the records say how.
                 Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some("25P02") => {
-                    false
+                    return Err(Error::Aborted);
                 }
-                other => other.map(|_| true)?,
+                other => return Ok(other.map(drop)?),
             }
-        } else {
-            DB::fetch(connection, select_committed(&self.ids)).await?.len() == self.ids.len()
-        };
+        }
+        let is_alive =
+            DB::fetch(connection, select_committed(&self.ids)).await?.len() == self.ids.len();
         if is_alive { Ok(()) } else { Err(Error::Aborted) }
     }
 

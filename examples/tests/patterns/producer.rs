@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use halfmoon_client::sql::Error;
+use sqlx::Connection;
 use tokio::time::sleep;
 
 use crate::servers::{Kind, Scratch, until};
@@ -15,9 +16,11 @@ on_each_database!(
     a_check_that_comes_first_bars_the_transaction,
     a_check_that_tires_of_waiting_gives_no_verdict,
     a_transaction_that_the_database_gave_up_sends_nothing,
+    a_message_follows_a_transaction_that_ended_behind_its_back,
     a_check_after_a_clean_up_does_not_guess,
     instances_may_create_the_tables_at_the_same_moment,
 );
+on_each_database!(savepoints: sqlx::Postgres => a_savepoint_that_fails_sends_nothing);
 
 async fn a_message_is_delivered_if_and_only_if_its_transaction_commits<DB: Engine>() {
     let world = World::<DB>::new().await;
@@ -143,6 +146,36 @@ async fn a_transaction_that_the_database_gave_up_sends_nothing<DB: Engine>() {
         }
     }
     assert_eq!((world.bodies().await.len(), world.balance(1).await), (4, 4));
+}
+
+async fn a_message_follows_a_transaction_that_ended_behind_its_back<DB: Engine>() {
+    let world = World::<DB>::new().await;
+    let producer = world.producer(&world.database).await;
+    for ending in ["ROLLBACK", "COMMIT"] {
+        let mut transaction = producer.begin(order(ending)).await.unwrap();
+        DB::run(&mut transaction, deposit(1, 1)).await.unwrap();
+        DB::run(&mut transaction, ending).await.unwrap();
+        let committed = transaction.commit().await;
+        assert_eq!(committed.is_ok(), ending == "COMMIT", "{ending}: {committed:?}");
+    }
+    assert_eq!(world.bodies().await, ["COMMIT"]);
+    assert_eq!(world.balance(1).await, 1);
+}
+
+/// sqlx then rolls back the whole transaction, and takes its `commit` for done.
+async fn a_savepoint_that_fails_sends_nothing<DB: Engine>() {
+    let world = World::<DB>::new().await;
+    let producer = world.producer(&world.database).await;
+    let mut transaction = producer.begin(order("lost")).await.unwrap();
+    DB::run(&mut transaction, deposit(1, 1)).await.unwrap();
+    assert!(DB::run(&mut transaction, "SELECT 1 / 0").await.is_err());
+    assert!(Connection::begin(&mut *transaction).await.is_err());
+    // This may get the error of sqlx's own attempt to return to the savepoint.
+    let _ = DB::run(&mut transaction, "SELECT 1").await;
+
+    let committed = transaction.commit().await;
+    assert!(matches!(committed, Err(Error::Aborted)), "{committed:?}");
+    assert_eq!((world.bodies().await.len(), world.balance(1).await), (0, 0));
 }
 
 async fn a_check_after_a_clean_up_does_not_guess<DB: Engine>() {
