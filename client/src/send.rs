@@ -130,6 +130,8 @@ fn pack(
 /// A send, ready to be attempted any number of times.
 pub(crate) struct Outgoing {
     pub header: headers::Send,
+    /// Whether to go on trying while the topic is closed to sends.
+    pub waits_for_topic: bool,
     body: bytes::Bytes,
     order: Option<i32>,
 }
@@ -146,7 +148,7 @@ impl Outgoing {
             properties: message.properties,
             ..headers::Send::default()
         };
-        Self { header, body: message.body, order: message.order }
+        Self { header, waits_for_topic: true, body: message.body, order: message.order }
     }
 
     pub async fn send(&mut self, cluster: &Cluster) -> Result<Stored, SendError> {
@@ -167,7 +169,8 @@ impl Outgoing {
                 return Err(error);
             }
             cluster.groups.trouble.notify_one();
-            if !backoff.pause_within(cluster.options.retry_for).await {
+            let gives_way = !self.waits_for_topic && matches!(error, SendError::NotWritable(_));
+            if gives_way || !backoff.pause_within(cluster.options.retry_for).await {
                 return Err(error);
             }
         }

@@ -169,6 +169,7 @@ impl<DB: Driver> Relay<DB> {
         for (number, message) in lane {
             log_step(&message, "about to send");
             let mut outgoing = Outgoing::new(message.clone(), PLAIN_GROUP);
+            outgoing.waits_for_topic = false; // Every other topic would wait with it.
             if let Err(error) = outgoing.send(&self.client.cluster).await {
                 let topic = message.topic.as_str();
                 tracing::warn!(number, topic, %error, "a message stays in the outbox for now");

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use halfmoon_client::Message;
 use halfmoon_client::sql::Error;
+use halfmoon_client::{ConnectOptions, Message};
 use tokio::time::sleep;
 
 use crate::servers::Kind;
@@ -16,6 +16,7 @@ on_each_database!(
     a_second_relay_stands_by,
     a_refused_message_holds_up_its_own_key_alone,
 );
+on_each_database!(closed: sqlx::Sqlite => a_closed_topic_holds_up_no_other);
 
 async fn what_commits_is_sent_whole_even_if_the_broker_was_down<DB: Engine>() {
     let mut world = World::<DB>::new().await;
@@ -104,4 +105,21 @@ async fn a_refused_message_holds_up_its_own_key_alone<DB: Engine>() {
     world.run("DELETE FROM halfmoon_outbox WHERE number <= 151").await;
     world.outbox_falls_to(0).await;
     assert_eq!(world.bodies().await, ["b1", "a2"]);
+}
+
+async fn a_closed_topic_holds_up_no_other<DB: Engine>() {
+    let world = World::<DB>::new().await;
+    world.broker.set_writable("closed", false).await;
+    world.enqueue([Message::new("closed", "waits"), order("first")]).await;
+    let patient = ConnectOptions::new().retry_for(Duration::from_secs(3600));
+    let client = patient.connect(world.broker.address()).await.unwrap();
+
+    let _relay = tokio::spawn(world.database.relay(&client).run());
+    world.outbox_falls_to(1).await;
+    world.enqueue([order("second")]).await;
+    world.outbox_falls_to(1).await;
+    assert_eq!(world.bodies().await, ["first", "second"]);
+
+    world.broker.set_writable("closed", true).await;
+    world.outbox_falls_to(0).await;
 }

@@ -13,6 +13,8 @@ use halfmoon_client::admin::Admin;
 use halfmoon_client::{Client, ConnectOptions};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 fn repository() -> &'static Path {
@@ -94,6 +96,21 @@ impl Broker {
 
     pub fn admin(&self) -> Admin {
         Admin::new(&format!("127.0.0.1:{}", self.first_port + 1)).unwrap()
+    }
+
+    /// Sends the request of `mqadmin updateTopic --perm`, which the client has no call for.
+    pub async fn set_writable(&self, topic: &str, is_writable: bool) {
+        let perm = if is_writable { "6" } else { "4" };
+        let request = serde_json::json!({ "code": 17, "flag": 0, "opaque": 1, "extFields": {
+            "topic": topic, "readQueueNums": "1", "writeQueueNums": "1", "perm": perm,
+        }});
+        let header = request.to_string().into_bytes();
+        let lengths = [header.len() as u32 + 4, header.len() as u32].map(u32::to_be_bytes);
+        let mut stream = TcpStream::connect(self.address()).await.unwrap();
+        stream.write_all(&[lengths.concat(), header].concat()).await.unwrap();
+        stream.read_u32().await.unwrap();
+        let topics = self.admin().topics().await.unwrap();
+        assert!(topics.iter().any(|it| it.name.as_str() == topic && it.writable == is_writable));
     }
 
     pub fn client(&self) -> impl Future<Output = Client> + use<> {
