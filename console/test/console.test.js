@@ -132,6 +132,10 @@ test("topics and groups are created, changed and deleted", async () => {
   await page.getByLabel("Name", { exact: true }).fill("refunds");
   await button("Create").click();
   await sees("No group reads this topic");
+  await button("Retention…").click();
+  await page.getByLabel("Hours").fill("240");
+  await button("Save").click();
+  await sees("10 d");
 
   await visit("groups/analytics");
   await button("Retries…").click();

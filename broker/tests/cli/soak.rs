@@ -15,12 +15,12 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use crate::harness::{Broker, Shell};
 
-const RETENTION_SECONDS: u64 = 15;
+const RETENTION_SECONDS: u64 = 10;
 const TICK: Duration = Duration::from_millis(20);
-const TRANSACTIONS_PER_TICK: u64 = 20;
+const TRANSACTIONS_PER_TICK: u64 = 5;
 const TICKS_PER_QUIET_MESSAGE: u64 = 10;
-/// Just under the size at which the client compresses.
-const BODY_BYTES: usize = 4000;
+/// Large, so that few transactions turn over many segments.
+const BODY_BYTES: usize = 32 << 10;
 /// One transaction in this many is rolled back, and one first delivery in this many fails.
 const MISHAP_EVERY: u64 = 100;
 const WINDOWS: usize = 18;

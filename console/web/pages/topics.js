@@ -35,11 +35,12 @@ function offerCreation() {
 const HOUR_MS = 3_600_000;
 
 /** @param {string} name */
-async function offerRetention(name) {
-  /** @type {Api.Topic} */
-  const topic = await get(["topics", name]);
+function offerRetention(name) {
   const hours = h("input", { type: "number", min: 0.001, step: "any", placeholder: "The broker's" });
-  if (topic.has_own_retention) hours.valueAsNumber = topic.retention_ms / HOUR_MS;
+  /** @param {Api.Topic} topic */
+  const prefill = (topic) => {
+    if (topic.has_own_retention) hours.valueAsNumber = topic.retention_ms / HOUR_MS;
+  };
   ask({
     title: `Retention of ${name}`,
     content: [
@@ -47,6 +48,7 @@ async function offerRetention(name) {
       field("Hours", hours),
     ],
     verb: "Save",
+    ready: get(["topics", name]).then(prefill),
     act: async (actor) => {
       const body = { retention_ms: Math.round(hours.valueAsNumber * HOUR_MS) || null };
       await send("PUT", ["topics", name, "retention"], { body, ...actor });

@@ -26,7 +26,9 @@ class MessageCommandsTest extends OnHalfmoon {
     assertThat(mqadmin.run("checkMsgSendRT -t orders -a 4"))
         .contains("true")
         .doesNotContain("false");
-    mqadmin.run("deleteTopic -c DefaultCluster -t orders");
+    assertThat(mqadmin.fail("deleteTopic -c DefaultCluster -t orders"))
+        .contains("unread messages")
+        .doesNotContain("unconsumed");
   }
 
   @Test
