@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Invisible, LeaseError, LeaseUpdate, Leased, Receipt, Receive};
+use crate::access::Need;
 use crate::broker::{Broker, Failure};
 use crate::clients::Peer;
 use crate::reads::{Delivery, PAGE_BYTES, Page, PageRequest};
@@ -187,6 +188,9 @@ impl Receiver<'_> {
 
     async fn places(&self) -> Result<Places, LeaseError> {
         let Self { broker, request: Receive { group, topic: name, queue, .. }, .. } = *self;
+        // A change of users wakes whoever waits, and so ends a receive that is no longer allowed.
+        let allowed = self.member.check_access(&broker.access, Need::consume(group, name));
+        allowed.map_err(Refusal::Denied)?;
         loop {
             let topic =
                 broker.store.topic(name).ok_or_else(|| Refusal::NoSuchTopic(name.clone()))?;

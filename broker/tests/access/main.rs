@@ -1,5 +1,9 @@
 //! A running broker that has users: who may make each request, and what a revocation ends.
 
+mod grpc;
+#[allow(dead_code)]
+#[path = "../grpc/harness.rs"]
+mod grpc_client;
 mod http;
 mod remoting;
 mod revocation;

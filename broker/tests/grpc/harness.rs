@@ -1,5 +1,6 @@
 //! A real broker on free loopback ports, and a bare gRPC client of it.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
@@ -105,17 +106,7 @@ impl Broker {
     }
 
     pub async fn client(&self, id: &str) -> Client {
-        let socket = TcpStream::connect(self.addresses.grpc).await.unwrap();
-        socket.set_nodelay(true).unwrap();
-        let (requests, connection) = Builder::new(TokioExecutor::new())
-            .initial_stream_window_size(64 << 10)
-            .initial_connection_window_size(64 << 20)
-            .handshake(TokioIo::new(socket))
-            .await
-            .unwrap();
-        let headers = vec![(header::CLIENT_ID, id.into()), (header::LANGUAGE, "JAVA".into())];
-        let _connection = AbortOnDropHandle::new(tokio::spawn(async { _ = connection.await }));
-        Client { headers, hang_up: CancellationToken::new(), requests, _connection }
+        Client::connect(self.addresses.grpc, id).await
     }
 }
 
@@ -129,6 +120,20 @@ pub struct Client {
 }
 
 impl Client {
+    pub async fn connect(address: SocketAddr, id: &str) -> Self {
+        let socket = TcpStream::connect(address).await.unwrap();
+        socket.set_nodelay(true).unwrap();
+        let (requests, connection) = Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(64 << 10)
+            .initial_connection_window_size(64 << 20)
+            .handshake(TokioIo::new(socket))
+            .await
+            .unwrap();
+        let headers = vec![(header::CLIENT_ID, id.into()), (header::LANGUAGE, "JAVA".into())];
+        let _connection = AbortOnDropHandle::new(tokio::spawn(async { _ = connection.await }));
+        Self { headers, hang_up: CancellationToken::new(), requests, _connection }
+    }
+
     pub async fn post(&self, path: &str, body: Body) -> hyper::Response<hyper::body::Incoming> {
         let request = hyper::Request::post(format!("http://broker{path}"));
         let request =

@@ -18,9 +18,11 @@ pub use self::status::*;
 /// The path of each call.
 pub mod path {
     macro_rules! paths {
-        ($($constant:ident = $method:literal,)*) => {$(
-            pub const $constant: &str = concat!("/apache.rocketmq.v2.MessagingService/", $method);
-        )*};
+        ($($constant:ident = $method:literal,)*) => {
+            /// Every call that is served.
+            pub const ALL: &[&str] = &[$($constant),*];
+            $(pub const $constant: &str = concat!("/apache.rocketmq.v2.MessagingService/", $method);)*
+        };
     }
 
     paths! {
