@@ -71,6 +71,21 @@ fn where_tls_is_required_plain_text_is_told_so() {
 }
 
 #[test]
+fn a_client_needs_a_certificate_from_the_named_authority() {
+    let mut shell = Shell::new();
+    ["shop", "rogue"].into_iter().for_each(|name| issue(&shell, name, "a.example"));
+    shell.fails(&format!("serve {FREE_PORTS} --tls-client-ca shop-ca.pem"), &["--tls required"]);
+    let _broker = shell.serve("--tls required --tls-client-ca shop-ca.pem");
+    let showing =
+        |name| format!("{OWN_CA} --tls-client-cert {name}.pem --tls-client-key {name}.key");
+    for (command, why) in [("send orders hello", "client certificate"), ("topic list", "check")] {
+        shell.fails(&format!("{command} {OWN_CA}"), &[why]);
+        shell.fails(&format!("{command} {}", showing("rogue")), &[why]);
+        shell.ok(&format!("{command} {}", showing("shop")));
+    }
+}
+
+#[test]
 fn new_certificates_take_effect_without_a_restart_and_broken_ones_do_not() {
     let mut shell = Shell::new();
     issue(&shell, "old", "127.0.0.1");

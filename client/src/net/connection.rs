@@ -48,6 +48,9 @@ struct State {
     last_opaque: i32,
     last_heard: Option<Instant>,
     closed_at: Option<Instant>,
+    /// Why it closed, if there is more to say than that. A server can refuse a client's certificate
+    /// before anything has been asked.
+    fault: Option<RequestError>,
 }
 
 struct Waiter {
@@ -109,7 +112,12 @@ impl Connection {
             let address = self.address.clone();
             match answered.await {
                 Ok(frame) => Ok(Reply { frame: frame?, address }),
-                Err(_) => Err(RequestError::Disconnected { address }),
+                Err(_) => Err(self
+                    .state
+                    .lock()
+                    .fault
+                    .clone()
+                    .unwrap_or(RequestError::Disconnected { address })),
             }
         }
     }
@@ -169,21 +177,18 @@ impl Connection {
             Err(error) = self.write(writer) => error,
             ending = self.sweep() => ending,
         };
-        let closed = State { closed_at: Some(Instant::now()), ..State::default() };
+        let address = self.address.clone();
+        let fault = match tls_objection(&ending) {
+            Some(reason) => Some(RequestError::Tls { address, reason }),
+            None => (ending.kind() == io::ErrorKind::InvalidData)
+                .then(|| RequestError::Unreadable { address, reason: ending.to_string() }),
+        };
+        let closed = State { closed_at: Some(Instant::now()), fault, ..State::default() };
         let before = std::mem::replace(&mut *self.state.lock(), closed);
         if before.closed_at.is_some() {
             return;
         }
         tracing::debug!(address = %self.address, reason = %ending, "lost a connection");
-        if ending.kind() == io::ErrorKind::InvalidData {
-            for waiter in before.waiting.into_values() {
-                let address = self.address.clone();
-                let _ = waiter.answer.send(Err(match tls_objection(&ending) {
-                    Some(reason) => RequestError::Tls { address, reason },
-                    None => RequestError::Unreadable { address, reason: ending.to_string() },
-                }));
-            }
-        }
         if let Some(groups) = groups {
             groups.trouble.notify_one();
         }
