@@ -13,7 +13,7 @@ use crate::checker::DueChecks;
 use crate::clients::Clients;
 use crate::disk;
 use crate::ports::Ports;
-use crate::progress::TrailingOffsets;
+use crate::progress::{MOST_TRAILING, TrailingOffsets};
 use crate::rules::{Audited, Command, Effect, MoveOffsets, Outcome, Proposal, Refusal, Rule};
 use crate::traffic::Traffic;
 use crate::tuning::Tuning;
@@ -23,7 +23,7 @@ use crate::writer::{self, Durable, Outcomes, Submission};
 use crate::{Addresses, Settings};
 
 /// What a command holds besides what its request brought, roughly.
-const COMMAND_BYTES: usize = 256;
+pub const COMMAND_BYTES: usize = 256;
 
 pub struct Broker {
     pub settings: Settings,
@@ -109,7 +109,18 @@ impl Broker {
 
     /// Like [`submit`](Self::submit), once the records that `commands` need are in the caches.
     pub fn warm_and_submit(&self, commands: Vec<Command>) -> oneshot::Receiver<Outcomes> {
+        self.warm_and_submit_holding(commands, 0)
+    }
+
+    /// Like [`warm_and_submit`](Self::warm_and_submit), for commands that hold a client's bytes.
+    pub fn warm_and_submit_holding(
+        &self,
+        commands: Vec<Command>,
+        request_bytes: usize,
+    ) -> oneshot::Receiver<Outcomes> {
         let (reply, outcomes) = oneshot::channel();
+        let bytes = request_bytes + COMMAND_BYTES * commands.len();
+        let expected = self.writer.expect(bytes);
         let (store, writer) = (self.store.clone(), self.writer.clone());
         self.tasks.spawn_blocking(move || {
             let mut reader = store.reader();
@@ -119,7 +130,8 @@ impl Broker {
                     _ = reader.original(record.content);
                 }
             }
-            writer.push(Submission { bytes: COMMAND_BYTES * commands.len(), commands, reply });
+            writer.push(Submission { bytes, commands, reply });
+            drop(expected);
         });
         outcomes
     }
@@ -168,6 +180,14 @@ impl Broker {
     pub async fn write_offsets(&self) -> Result<(), Failure> {
         let written = self.trailing_offsets.drain(|commands| self.submit(commands, 0));
         written.await.map(drop).map_err(|_| Failure::Stopping)
+    }
+
+    /// Commits an offset that nobody waits for.
+    pub fn commit_unawaited(&self, group: Name, queue: Queue, offset: QueueOffset) {
+        // While the disk stalls they would pile up unseen. The writer's queue has a bound.
+        if self.trailing_offsets.commit(group, queue, offset) >= MOST_TRAILING {
+            self.trailing_offsets.drain(|commands| self.submit(commands, 32 * MOST_TRAILING));
+        }
     }
 
     /// Moves a group to `offsets`, whether or not its members are running.

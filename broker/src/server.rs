@@ -1,5 +1,8 @@
 //! A broker from start to stop: its ports, its writer, and its background work.
 
+#[cfg(test)]
+mod overload;
+
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -9,7 +12,7 @@ use std::time::Duration;
 use halfmoon_protocol::names;
 use halfmoon_store::tables::TopicConfig;
 use halfmoon_store::{OpenError, Store};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -21,6 +24,8 @@ use crate::rules::{Command, PutTopic, SetPolicy, State};
 use crate::writer::{Writer, now};
 use crate::{Settings, checker, progress, registration, remoting, warnings};
 
+/// Room for every client to reconnect at once, as they do after a restart.
+const BACKLOG: u32 = 4096;
 /// Often enough that the index finds new records still in memory.
 const INDEX_EVERY: Duration = Duration::from_millis(100);
 /// After a power cut, damage to what was written this recently passes for a torn write.
@@ -236,7 +241,10 @@ async fn listen(
 ) -> Result<(TcpListener, SocketAddr), StartError> {
     let address = SocketAddr::new(ip, port);
     let bind = async {
-        let listener = TcpListener::bind(address).await?;
+        let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let listener = socket.listen(BACKLOG)?;
         listener.local_addr().map(|bound| (listener, bound))
     };
     bind.await.map_err(|cause| match cause.kind() {

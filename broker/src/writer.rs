@@ -19,6 +19,8 @@ use crate::rules::{Command, Effect, Outcome, Refusal, State, Tally, Tick};
 const BATCH_BYTES: usize = 4 << 20;
 /// How much may wait for the writer before new sends are refused.
 const QUEUE_BYTES: usize = 64 << 20;
+/// How much may wait before nothing more is read. The difference is room for what is never refused.
+const FULL_BYTES: usize = 128 << 20;
 /// Bounds how late a timer fires after the clock has been set forward.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
@@ -64,6 +66,23 @@ impl Queue {
     /// Whether the disk has fallen so far behind that no new work should be started.
     pub fn is_overloaded(&self) -> bool {
         self.queued_bytes.load(Relaxed) > QUEUE_BYTES
+    }
+
+    /// Whether even verdicts should stay in their sockets for now.
+    pub fn is_full(&self) -> bool {
+        self.queued_bytes.load(Relaxed) > FULL_BYTES
+    }
+
+    /// Counts `bytes` as queued for as long as the result lives, for what is on its way here.
+    pub fn expect(&self, bytes: usize) -> impl Drop + use<> {
+        struct Expected(Arc<AtomicUsize>, usize);
+        impl Drop for Expected {
+            fn drop(&mut self) {
+                self.0.fetch_sub(self.1, Relaxed);
+            }
+        }
+        self.queued_bytes.fetch_add(bytes, Relaxed);
+        Expected(self.queued_bytes.clone(), bytes)
     }
 
     /// A guard whose end stops the writer, once that has finished everything queued before.

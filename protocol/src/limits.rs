@@ -9,6 +9,9 @@ pub const FRAME_BYTES: usize = 16 << 20;
 /// A message body as sent, or a whole batch.
 pub const BODY_BYTES: usize = 4 << 20;
 
+/// The body of a request that carries no message, such as a heartbeat.
+pub const REQUEST_BODY_BYTES: usize = 1 << 20;
+
 /// A message's properties as sent. A delivered record has room for 32,767 bytes; the difference is
 /// left for the properties that the broker adds.
 pub const PROPERTIES_BYTES: usize = 32_000;
@@ -24,6 +27,12 @@ pub const CLIENTS_PER_CONNECTION: usize = 1000;
 
 /// The messages in one gRPC send or acknowledgement.
 pub const BATCH_MESSAGES: usize = 1024;
+
+/// The consumer groups of one connection.
+pub const CONSUMER_GROUPS_PER_CONNECTION: usize = 1000;
+
+/// The subscriptions of those groups together.
+pub const SUBSCRIPTIONS_PER_CONNECTION: usize = 10_000;
 
 /// A topic's name. Clients read its length as a signed byte.
 pub const TOPIC_NAME_BYTES: usize = 127;

@@ -15,6 +15,9 @@ pub use self::check_window::Readiness;
 pub use self::peer::{Membership, Notice, Notices, Peer, Profile, Speaks, Subscription};
 use crate::access::Caller;
 
+/// How many topics one connection is known to send halves to. They only help choose whom to check.
+const NOTED_TOPICS: usize = 10_000;
+
 #[derive(Default)]
 pub struct Clients(RwLock<Rosters>);
 
@@ -98,7 +101,9 @@ impl Clients {
         let mut rosters = self.0.write();
         let is_new = peer.edit_profile(|profile| {
             let is_new = !profile.produces.contains_key(&group);
-            profile.produces.entry(group.clone()).or_default().insert(topic);
+            let noted: usize = profile.produces.values().map(|topics| topics.len()).sum();
+            let topics = profile.produces.entry(group.clone()).or_default();
+            topics.extend((noted < NOTED_TOPICS).then_some(topic));
             is_new
         });
         rosters.producers.update(peer, None, is_new.then_some(&group));

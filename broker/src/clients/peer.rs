@@ -22,6 +22,8 @@ use crate::reads::Delivery;
 
 /// How much may wait for a client that is not reading.
 const NOTICE_BYTES: usize = 16 << 20;
+/// How many queues one connection is watched on. Forgetting them can only miss a recreated topic.
+const READ_QUEUES: usize = 50_000;
 
 pub struct Peer {
     pub address: SocketAddr,
@@ -123,6 +125,10 @@ impl Notices {
             .inspect(|notice| _ = self.bytes.fetch_sub(notice.bytes(), Relaxed))
     }
 
+    pub fn waiting_bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
     /// Refuses further notices, and gives those that were never sent.
     pub fn close(mut self) -> impl Iterator<Item = Notice> {
         self.receiver.close();
@@ -220,8 +226,11 @@ impl Peer {
     /// Sends this member of `group` back to the start of `queue` if `topic` has been deleted and
     /// created again under it. The offset that it has would skip the new topic's first messages.
     pub fn redirect_if_recreated(&self, group: &Group, topic: &Name, queue: Queue) {
-        let before =
-            self.read_topics.lock().insert((group.id, topic.clone(), queue.id), queue.topic);
+        let mut read_topics = self.read_topics.lock();
+        if read_topics.len() >= READ_QUEUES {
+            read_topics.clear();
+        }
+        let before = read_topics.insert((group.id, topic.clone(), queue.id), queue.topic);
         if before.is_some_and(|before| before != queue.topic) {
             self.redirect(&group.name, &[(queue, QueueOffset(0))]);
         }

@@ -4,6 +4,7 @@
 //! and plain text share each port, as they do in RocketMQ, and that byte tells them apart.
 
 mod authority;
+mod buffers;
 mod certificates;
 mod plain_text;
 mod seats;
@@ -11,6 +12,7 @@ mod stream;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -18,6 +20,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::buffers::Pool;
+pub use self::buffers::Share;
 pub use self::certificates::{CertificateError, Certificates};
 use self::seats::{Seat, Seats};
 pub use self::stream::{Link, Stream};
@@ -44,6 +48,10 @@ pub struct Ports {
     pub certificates: Arc<Certificates>,
     clients: Arc<Seats>,
     operators: Arc<Seats>,
+    trusted_buffers: Arc<Pool>,
+    strangers_buffers: Arc<Pool>,
+    /// What held requests take beyond each connection's own allowance.
+    pub held_bytes: AtomicUsize,
 }
 
 impl Ports {
@@ -61,7 +69,16 @@ impl Ports {
             certificates: Certificates::load(settings)?.into(),
             clients: Seats::new(settings.max_connections.min(files / 2)),
             operators: Seats::new(HTTP_CONNECTIONS.min(files / 8)),
+            trusted_buffers: Pool::new(64 << 10, 512 << 20),
+            // A signature covers the body, so a stranger's first frame may be a whole large send.
+            strangers_buffers: Pool::new(8 << 10, 128 << 20),
+            held_bytes: AtomicUsize::new(0),
         })
+    }
+
+    /// Strangers have a pool of their own, so that they cannot get anyone else closed.
+    pub fn buffers(&self, is_trusted: bool) -> &Arc<Pool> {
+        if is_trusted { &self.trusted_buffers } else { &self.strangers_buffers }
     }
 }
 

@@ -3,12 +3,15 @@
 //! One task serves it, and spawns nothing for a request. All the commands in one read go to the
 //! writer together, and all the responses that are ready leave in one write. A command is queued as
 //! soon as it is read, so it takes effect even if the connection has closed by then.
+//!
+//! It stops reading only while its client does not take its responses, or while the writer's queue is
+//! full, which is well after sends have begun to be refused.
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -16,74 +19,84 @@ use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use halfmoon_protocol::remoting::codes::response;
+use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::{Encoding, Frame, FrameError, Kind};
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, interval_at, timeout};
+use tokio::task::unconstrained;
+use tokio::time::{Instant, interval_at, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use super::dispatch::Respond;
+use super::held::HeldBytes;
+use super::output::Output;
 use super::{Rejection, Reply, Session};
-use crate::broker::Broker;
+use crate::broker::{Broker, COMMAND_BYTES};
 use crate::checker;
 use crate::clients::{Notice, Notices, Peer, Profile};
-use crate::ports::Stream;
+use crate::ports::{Share, Stream};
 use crate::rules::Command;
 use crate::writer::Outcomes;
 
 /// Reads start small, so that idle connections are cheap, and grow with the traffic.
 const READ_BYTES: std::ops::RangeInclusive<usize> = 2048..=256 << 10;
-/// With this much unsent, a connection is served no further until its client reads.
-const OUTPUT_BYTES: usize = 1 << 20;
-/// With this much of its input waiting for the writer, it is read no further. That is more than
-/// overloads the writer, so ordinary sends are refused first and verdicts still get through.
-const SUBMITTED_BYTES: usize = 96 << 20;
-/// How much its requests that are being held may add up to. They are mostly one pull for each queue.
-const HELD_BYTES: usize = 16 << 20;
-/// Clients send a heartbeat every 30 s.
+/// How long a connection may go without a whole frame. Clients send a heartbeat every 30 s.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
+/// How long buffers that have grown are kept for the next burst.
+const KEEP_BUFFERS: Duration = Duration::from_secs(1);
+/// How often a connection looks whether the writer's queue has room again.
+const FULL_PAUSE: Duration = Duration::from_millis(20);
 /// How long a closing connection has to take its last responses.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 pub async fn serve(socket: Stream, broker: Arc<Broker>) {
     let link = socket.link().clone();
     let (peer, mut notices) = Peer::new(link.peer);
+    let pool = broker.ports.buffers(broker.access.is_open());
     let mut connection = Connection {
         session: Arc::new(Session::new(broker.clone(), peer.clone(), link.clone())),
         socket,
         input: BytesMut::new(),
+        has_backlog: false,
         output: Output::default(),
+        buffers: Share::new(pool, &link.closing),
         submissions: FuturesUnordered::new(),
         held: FuturesUnordered::new(),
-        submitted_bytes: 0,
-        held_bytes: 0,
+        held_bytes: HeldBytes::new(broker.clone()),
         asked: HashMap::default(),
         last_opaque: 0,
+        quiet_checks: 0,
     };
-    if let Err(error) = connection.run(&mut notices, &link.closing).await {
+    let ran = connection.run(&mut notices, &link.closing).await;
+    if let Err(error) = ran.and_then(|()| connection.take_last_words()) {
         broker.warnings.count_closed("that sent no frame", format_args!("{}: {error}", link.peer));
     }
     broker.clients.update(&peer, |profile| *profile = Profile::default());
     checker::withdraw(&broker, notices.close());
-    _ = timeout(FAREWELL, connection.finish()).await;
+    if link.is_trusted() && !connection.buffers.is_revoked() {
+        _ = timeout(FAREWELL, connection.finish()).await;
+    }
 }
 
 struct Connection {
     session: Arc<Session>,
     socket: Stream,
     input: BytesMut,
+    /// Whether `input` may have whole frames that wait for room in `output`.
+    has_backlog: bool,
     output: Output,
+    buffers: Share,
     /// The responses that wait for a sync.
     submissions: FuturesUnordered<BoxFuture<'static, (Outcomes, Responders)>>,
     /// The responses that wait for anything else.
     held: FuturesUnordered<BoxFuture<'static, (ReturnAddress, Result<Frame, Rejection>)>>,
-    submitted_bytes: usize,
-    held_bytes: usize,
+    held_bytes: HeldBytes,
     /// Our own requests that someone waits on, by opaque.
     asked: HashMap<i32, oneshot::Sender<Frame>>,
     last_opaque: i32,
+    /// The checks for idleness since the last whole frame.
+    quiet_checks: u8,
 }
 
 impl Connection {
@@ -94,45 +107,56 @@ impl Connection {
     ) -> Result<(), FrameError> {
         let mut read_bytes = *READ_BYTES.start();
         let mut idle_check = interval_at(Instant::now() + IDLE_LIMIT / 4, IDLE_LIMIT / 4);
-        let mut quiet_checks = 0;
+        let (mut release, mut is_release_due) = (pin!(sleep(KEEP_BUFFERS)), false);
         let mut stopped = pin!(stop.cancelled());
         loop {
+            if self.has_backlog && self.has_room() {
+                self.handle_input(Self::has_room)?;
+            }
+            let has_grown = self.account(notices) || read_bytes > self.buffers.pool.allowance;
+            if has_grown && !is_release_due {
+                release.as_mut().reset(Instant::now() + KEEP_BUFFERS);
+                is_release_due = true;
+            }
             self.input.reserve(read_bytes / 2);
-            let has_room = self.output.bytes.len() < OUTPUT_BYTES;
-            let may_read = has_room && self.submitted_bytes < SUBMITTED_BYTES;
+            let (has_room, is_full) = (self.has_room(), self.session.broker.writer.is_full());
             // In this order, everything that is ready is gathered before anything is written.
             tokio::select! {
                 biased;
                 Some(written) = self.submissions.next() => self.answer_written(written),
                 Some((to, response)) = self.held.next(), if has_room => {
-                    self.held_bytes -= to.bytes;
+                    self.held_bytes.remove(to.bytes);
                     self.answer(to, response);
                 }
                 Some(notice) = notices.next(), if has_room => self.send_notice(notice),
-                () = &mut stopped => {
-                    // Verdicts that have reached the machine should not have to be checked back.
-                    self.input.reserve(*READ_BYTES.end());
-                    tokio::task::unconstrained(self.socket.read_buf(&mut self.input)).now_or_never();
-                    return self.handle_input();
-                }
+                () = &mut stopped => return Ok(()),
                 moved = poll_fn(|context| {
                     if self.output.poll_send(&mut self.socket, context).is_ready() {
                         return Poll::Ready(None);
                     }
-                    match may_read {
+                    match has_room && !is_full {
                         true => pin!(self.socket.read_buf(&mut self.input)).poll(context).map(Some),
                         false => Poll::Pending,
                     }
                 }) => {
                     let Some(read) = moved else { continue };
                     let Ok(read @ 1..) = read else { return Ok(()) };
-                    read_bytes = (4 * read).max(read_bytes / 2).clamp(*READ_BYTES.start(), *READ_BYTES.end());
-                    quiet_checks = 0;
-                    self.handle_input()?;
+                    let arrived = self.input.len();
+                    self.handle_input(Self::has_room)?;
+                    if self.session.link.is_trusted() {
+                        read_bytes = (4 * read).max(read_bytes / 2).clamp(*READ_BYTES.start(), *READ_BYTES.end());
+                    } else if arrived > self.buffers.pool.allowance {
+                        self.release_buffers();
+                    }
+                }
+                () = async { sleep(FULL_PAUSE).await }, if is_full => self.quiet_checks = 0,
+                () = &mut release, if is_release_due => {
+                    (read_bytes, is_release_due) = (*READ_BYTES.start(), false);
+                    self.release_buffers();
                 }
                 _ = idle_check.tick() => {
-                    quiet_checks += 1;
-                    if quiet_checks > 4 {
+                    self.quiet_checks += 1;
+                    if self.quiet_checks > 4 {
                         debug!(client = %self.session.peer.address, "closing an idle connection");
                         return Ok(());
                     }
@@ -144,14 +168,56 @@ impl Connection {
         }
     }
 
-    /// Handles every whole frame that has been read, including those before one that is broken.
-    fn handle_input(&mut self) -> Result<(), FrameError> {
+    /// A stranger gets little, since its responses are not worth waiting for.
+    fn has_room(&self) -> bool {
+        self.output.has_room()
+            && (self.session.link.is_trusted()
+                || self.output.held_bytes() < self.buffers.pool.allowance)
+    }
+
+    /// Tells the pool what is tied up here, and says whether that is more than the allowance.
+    fn account(&mut self, notices: &Notices) -> bool {
+        let Session { broker, link, .. } = &*self.session;
+        let trusted = broker.ports.buffers(true);
+        if link.is_trusted() && !Arc::ptr_eq(&self.buffers.pool, trusted) {
+            self.buffers = Share::new(trusted, &link.closing);
+        }
+        let bytes = self.input.len() + self.output.held_bytes() + notices.waiting_bytes();
+        for _ in 0..self.buffers.hold(bytes) {
+            let why = "their clients had stopped reading, or had sent only part of a frame";
+            broker.warnings.count_closed("to free memory", why);
+        }
+        bytes > self.buffers.pool.allowance
+    }
+
+    /// Verdicts that have reached the machine should not have to be checked back.
+    fn take_last_words(&mut self) -> Result<(), FrameError> {
+        if !self.buffers.is_revoked() {
+            self.input.reserve(*READ_BYTES.end());
+            unconstrained(self.socket.read_buf(&mut self.input)).now_or_never();
+        }
+        self.handle_input(|_| true)
+    }
+
+    /// Handles the whole frames that have been read, including those before one that is broken, for
+    /// as long as it may `go_on`. A short request can have a long response.
+    fn handle_input(&mut self, go_on: impl Fn(&Self) -> bool) -> Result<(), FrameError> {
         let [mut hot, mut cold] = <[Gathered; 2]>::default();
         let ended = loop {
+            self.has_backlog = !go_on(self);
+            if self.has_backlog {
+                break Ok(());
+            }
             let frame = match Frame::decode(&mut self.input) {
                 Ok(Some(frame)) => frame,
                 ended => break ended.map(drop),
             };
+            self.quiet_checks = 0;
+            // Only a connection that is closing gets here without room.
+            let must_count = matches!(frame.code, request::END_TRANSACTION | request::SEND_BACK);
+            if !self.has_room() && !must_count {
+                continue;
+            }
             if frame.kind == Kind::Response {
                 self.asked.remove(&frame.opaque).map(|waiter| waiter.send(frame));
                 continue;
@@ -163,17 +229,19 @@ impl Connection {
                 Ok(Reply::Written(command, respond)) => {
                     let is_cold = self.session.broker.is_cold(&command);
                     let gathered = if is_cold { &mut cold } else { &mut hot };
+                    if let Command::Publish(batch) = &command {
+                        gathered.bytes += COMMAND_BYTES * batch.rest.len();
+                    }
                     gathered.commands.push(command);
                     gathered.responders.push((to, respond));
                     gathered.bytes += to.bytes;
-                    self.submitted_bytes += to.bytes;
                 }
-                Ok(Reply::Later(response)) if self.held_bytes < HELD_BYTES => {
-                    self.held_bytes += to.bytes;
+                Ok(Reply::Later(response)) if self.held_bytes.add(to.bytes) => {
                     self.held.push(response.map(move |response| (to, response)).boxed());
                 }
                 Ok(Reply::Later(_)) => {
-                    let why = "this connection has too many requests waiting; open another";
+                    let why =
+                        "too many requests are waiting; ask again when some have been answered";
                     self.answer(to, Err(Rejection::new(response::SYSTEM_BUSY, why)));
                 }
                 Err(rejection) => self.answer(to, Err(rejection)),
@@ -185,7 +253,7 @@ impl Connection {
             self.submissions.push(written(outcomes, hot.responders));
         }
         if !cold.commands.is_empty() {
-            let outcomes = broker.warm_and_submit(cold.commands);
+            let outcomes = broker.warm_and_submit_holding(cold.commands, cold.bytes);
             self.submissions.push(written(outcomes, cold.responders));
         }
         ended
@@ -193,7 +261,6 @@ impl Connection {
 
     fn answer_written(&mut self, (outcomes, responders): (Outcomes, Responders)) {
         for (outcome, (to, respond)) in outcomes.into_iter().zip(responders) {
-            self.submitted_bytes -= to.bytes;
             self.answer(to, outcome.map_err(Rejection::from).and_then(respond));
         }
     }
@@ -223,14 +290,15 @@ impl Connection {
 
     /// Gives back the memory that a burst or a large frame took.
     fn release_buffers(&mut self) {
-        if self.input.is_empty() {
-            self.input = BytesMut::new();
+        if self.input.len() <= self.buffers.pool.allowance {
+            self.input = BytesMut::from(&self.input[..]);
         }
-        self.output.bytes.shrink_to_fit();
+        self.output.shrink();
     }
 
     /// Sends the responses to what has been written.
     async fn finish(mut self) -> io::Result<()> {
+        self.input = BytesMut::new();
         while let Some(written) = self.submissions.next().await {
             self.answer_written(written);
         }
@@ -274,40 +342,5 @@ impl ReturnAddress {
         let Frame { code, opaque, encoding, kind, .. } = *request;
         let bytes = 256 + request.fields.text_len() + request.body.len();
         Self { code, opaque, encoding, is_one_way: kind == Kind::OneWay, bytes }
-    }
-}
-
-/// The frames that are on their way out.
-#[derive(Default)]
-struct Output {
-    bytes: Vec<u8>,
-    sent: usize,
-    /// The encoding of the client's last request, in which ours are written.
-    encoding: Encoding,
-}
-
-impl Output {
-    fn push(&mut self, frame: &Frame) {
-        frame.encode(&mut self.bytes);
-    }
-
-    fn unsent(&self) -> &[u8] {
-        &self.bytes[self.sent..]
-    }
-
-    /// Is ready once it has sent something. A failed write only discards the output: what the client
-    /// sent before it left, verdicts included, is still to be read.
-    fn poll_send(&mut self, socket: &mut Stream, context: &mut Context<'_>) -> Poll<()> {
-        if self.unsent().is_empty() {
-            _ = Pin::new(socket).poll_flush(context);
-            return Poll::Pending;
-        }
-        let written = std::task::ready!(Pin::new(socket).poll_write(context, self.unsent()));
-        self.sent += written.unwrap_or(self.unsent().len());
-        if self.unsent().is_empty() {
-            self.bytes.clear();
-            self.sent = 0;
-        }
-        Poll::Ready(())
     }
 }

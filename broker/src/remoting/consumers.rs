@@ -25,6 +25,7 @@ impl Session {
     }
 
     pub fn query_offset(&self, query: QueryOffset) -> Result<Reply, Rejection> {
+        names::Kind::ConsumerGroup.validate(&query.group)?;
         let none = || Rejection::new(response::QUERY_NOT_FOUND, "the group has no offset here");
         let queue =
             self.consumed_queue(&query.group, &query.topic, query.queue).ok_or_else(none)?;
@@ -62,7 +63,7 @@ impl Session {
 
     pub(super) fn commit_unawaited(&self, group: &Name, queue: Queue, offset: QueueOffset) {
         if !self.peer.is_redirected(group, queue) {
-            self.broker.trailing_offsets.commit(group.clone(), queue, offset);
+            self.broker.commit_unawaited(group.clone(), queue, offset);
         }
     }
 

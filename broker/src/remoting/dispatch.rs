@@ -3,6 +3,7 @@
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use halfmoon_protocol::limits;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{self, GroupName, TopicName};
 use halfmoon_protocol::remoting::tools::{GroupSettings, PARKED_TOPIC, headers as tools};
@@ -48,12 +49,28 @@ impl Reply {
     }
 }
 
+const SENDS: [i16; 5] = [
+    request::SEND,
+    request::SEND_V2,
+    request::SEND_BATCH,
+    request::SEND_REPLY,
+    request::SEND_REPLY_V2,
+];
+/// How many unsupported requests of one connection are logged.
+const LOGGED_CODES: usize = 16;
+
 const ANY_USER: [Need; 1] = [Need::SignIn];
 const OBSERVER: [Need; 1] = [Need::OBSERVE_BROKER];
 const ADMINISTRATOR: [Need; 1] = [Need::ADMINISTER_BROKER];
 
 /// Hands a request to its handler, if its user has what it needs.
 pub fn serve(door: &Door<'_>, frame: Frame) -> Result<Reply, Rejection> {
+    // JSON takes many times its length once it is parsed.
+    if frame.body.len() > limits::REQUEST_BODY_BYTES && !SENDS.contains(&frame.code) {
+        let (size, limit) = (frame.body.len(), limits::REQUEST_BODY_BYTES);
+        let why = format!("the request's body is {size} bytes; keep it within {limit}");
+        return Err(Rejection::new(response::INVALID_PARAMETER, why));
+    }
     Ok(match frame.code {
         request::SEND | request::SEND_V2 | request::SEND_BATCH => {
             let send: headers::Send = frame.header()?;
@@ -250,7 +267,8 @@ fn serve_tool(door: &Door<'_>, frame: Frame) -> Result<Reply, Rejection> {
 impl Session {
     fn unsupported(&self, code: i16) -> Rejection {
         // Tools poll, and one line says all there is to say.
-        if self.unsupported_seen.lock().insert(code) {
+        let mut seen = self.unsupported_seen.lock();
+        if seen.len() < LOGGED_CODES && seen.insert(code) {
             warn!(code, client = %self.peer.address, "answered \"not supported\" to a request");
         }
         Rejection::new(response::NOT_SUPPORTED, format!("Halfmoon does not support request {code}"))

@@ -38,6 +38,20 @@ pub fn validate_producer_group_count(count: usize) -> Result<(), Rejection> {
     Err(Rejection::new(response::INVALID_PARAMETER, why))
 }
 
+fn validate_subscription_count(consumers: &[bodies::Consumer]) -> Result<(), Rejection> {
+    let (groups, limit) =
+        (limits::CONSUMER_GROUPS_PER_CONNECTION, limits::SUBSCRIPTIONS_PER_CONNECTION);
+    let subscriptions: usize = consumers.iter().map(|it| it.subscriptions.len()).sum();
+    if consumers.len() <= groups && subscriptions <= limit {
+        return Ok(());
+    }
+    let why = format!(
+        "a connection can serve {groups} consumer groups with {limit} subscriptions; spread them \
+         over several clients"
+    );
+    Err(Rejection::new(response::INVALID_PARAMETER, why))
+}
+
 fn parse_filter(subscription: &bodies::Subscription) -> Result<Arc<Filter>, FilterError> {
     Filter::parse(subscription.expression_type.as_deref(), &subscription.expression).map(Arc::new)
 }
@@ -60,6 +74,7 @@ impl Session {
         let Heartbeat { client, mut producers, mut consumers } = frame.json()?;
         validate_client_id(&client)?;
         validate_producer_group_count(producers.len())?;
+        validate_subscription_count(&consumers)?;
         let mut invalid = None;
         let mut is_valid = |kind: names::Kind, name: &str| {
             kind.validate(name).map_err(|error| invalid = Some(Refusal::from(error))).is_ok()

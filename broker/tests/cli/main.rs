@@ -9,8 +9,10 @@ mod harness;
 mod health;
 mod http;
 mod jobs;
+mod limits;
 mod messages;
 mod million;
+mod pressure;
 mod retention;
 mod serve;
 mod shop;
@@ -19,3 +21,6 @@ mod tls;
 mod topics;
 mod txn;
 mod users;
+#[allow(dead_code, reason = "the tests of the running broker use the rest")]
+#[path = "../remoting/wire.rs"]
+mod wire;

@@ -72,14 +72,7 @@ impl Broker {
     }
 
     pub async fn connect(&self) -> Wire {
-        let socket = TcpStream::connect(self.addresses.broker).await.unwrap();
-        Wire {
-            socket,
-            input: BytesMut::new(),
-            requests: VecDeque::new(),
-            last_opaque: 0,
-            signer: None,
-        }
+        Wire::to(self.addresses.broker).await
     }
 
     pub async fn producer(&self, client: &str) -> Wire {
@@ -181,6 +174,17 @@ pub struct Wire {
 }
 
 impl Wire {
+    pub async fn to(address: impl tokio::net::ToSocketAddrs) -> Self {
+        let socket = TcpStream::connect(address).await.unwrap();
+        Self {
+            socket,
+            input: BytesMut::new(),
+            requests: VecDeque::new(),
+            last_opaque: 0,
+            signer: None,
+        }
+    }
+
     #[allow(dead_code, reason = "only the tests of access sign")]
     pub fn signing_as(self, user: Option<&Credentials>) -> Self {
         Self { signer: user.cloned(), ..self }
