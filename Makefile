@@ -228,3 +228,19 @@ lint-patterns: rust-tools
 
 database-servers: $(if $(HALFMOON_BIN),rust-tools,build)
 	@scripts/require postgres mariadb
+
+FUZZ_SECONDS := 10
+.PHONY: fuzz lint-fuzz test-limits
+torture: fuzz
+lint: lint-fuzz
+test-all: test-limits
+
+fuzz: ## Fuzz each parser for FUZZ_SECONDS; FUZZ_TARGETS="sql frames" chooses some
+	@scripts/require cargo c++
+	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+lint-fuzz:
+	cargo clippy --locked --package halfmoon-fuzz --features targets -- -D warnings
+
+test-limits: rust-tools
+	cargo test --workspace --locked --test cli -- --ignored --nocapture limits:: pressure::

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use halfmoon_protocol::credentials::{Credentials, SigningKey};
+use halfmoon_protocol::credentials::SigningKey;
 use halfmoon_protocol::limits::{BODY_BYTES, FRAME_BYTES};
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{Pull, TopicName};
 use halfmoon_protocol::remoting::{Frame, PullFlags};
-use halfmoon_protocol::{Verdict, names};
+use halfmoon_protocol::{Credentials, Verdict, names};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 

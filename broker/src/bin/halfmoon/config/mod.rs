@@ -2,6 +2,7 @@
 
 mod broker_conf;
 mod catalog;
+mod given;
 mod show;
 mod toml_file;
 
@@ -19,7 +20,8 @@ use tracing::{info, warn};
 
 use self::broker_conf::{Key, Outcome};
 pub use self::catalog::switch;
-use self::catalog::{CATALOG, SWITCH, Setting};
+use self::catalog::{CATALOG, SWITCH};
+use self::given::{Given, nearest, refuse};
 pub use self::show::Command;
 use crate::terminal::{Plain, count};
 
@@ -44,14 +46,6 @@ pub struct Config {
     /// What became of each key, if the file is a broker.conf.
     keys: Vec<Key>,
     file: Option<PathBuf>,
-}
-
-/// A value for a setting, not yet checked.
-struct Given {
-    setting: &'static Setting,
-    text: String,
-    /// The flag, variable or line that gave it.
-    origin: String,
 }
 
 impl Sources {
@@ -100,25 +94,6 @@ pub fn read(path: &Path) -> Result<String> {
         path.display()
     );
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
-}
-
-/// Fails with all of `faults`, if there are any.
-fn refuse(faults: &[String]) -> Result<()> {
-    const SHOWN: usize = 10;
-    let mut lines = faults[..faults.len().min(SHOWN)].to_vec();
-    if faults.len() > SHOWN {
-        lines.push(format!("and {} more", faults.len() - SHOWN));
-    }
-    ensure!(lines.is_empty(), "{}", lines.join("\n"));
-    Ok(())
-}
-
-/// The name among `names` that is most like `key`, and how alike they are, from 0 to 1.
-fn nearest(key: &str, names: impl Iterator<Item = &'static str>) -> (&'static str, f64) {
-    let key: String = key.chars().take(64).flat_map(char::to_lowercase).collect();
-    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&key, &name.to_lowercase());
-    let scored = names.map(|name| (name, likeness(name)));
-    scored.max_by(|one, other| one.1.total_cmp(&other.1)).unwrap_or_default()
 }
 
 impl Config {
