@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 
 pub use self::check_window::Readiness;
 pub use self::peer::{Membership, Notice, Notices, Peer, Profile, Speaks, Subscription};
-use crate::access::Caller;
+use crate::access::{Access, Caller, Need};
 
 /// How many topics one connection is known to send halves to. They only help choose whom to check.
 const NOTED_TOPICS: usize = 10_000;
@@ -146,9 +146,11 @@ impl Clients {
         peers.iter().rfind(|peer| owner.as_ref().is_none_or(|it| *it == peer.caller())).cloned()
     }
 
-    /// The filters, other than `own`, that the other members of `group` have for `topic`.
+    /// The filters, other than `own`, that the other members of `group` have for `topic`. One that
+    /// may not read the topic has no say, or it would get the topic's messages as dead letters.
     pub fn rival_filters(
         &self,
+        access: &Access,
         group: &str,
         topic: &str,
         asker: &Profile,
@@ -162,6 +164,7 @@ impl Clients {
                 && profile.client != asker.client
                 && **filter != *own
                 && !rivals.contains(filter)
+                && member.check_access(access, [Need::read(topic)]).is_ok()
             {
                 rivals.push(filter.clone());
             }

@@ -282,8 +282,13 @@ impl Receiver<'_> {
             return all;
         }
         let (Receive { group, topic, .. }, filter) = (self.request, self.filter.clone());
-        let rivals =
-            self.broker.clients.rival_filters(group, topic, &self.member.profile(), &filter);
+        let rivals = self.broker.clients.rival_filters(
+            &self.broker.access,
+            group,
+            topic,
+            &self.member.profile(),
+            &filter,
+        );
         PageRequest { filter, rivals, ..all }
     }
 

@@ -156,7 +156,7 @@ impl Session {
         let profile = self.peer.profile();
         match profile.consumes.get(group).map(|member| (member.style, member.sharing)) {
             Some((ConsumeStyle::Push, Sharing::Clustering)) => {
-                self.broker.clients.rival_filters(group, topic, &profile, own)
+                self.broker.clients.rival_filters(&self.broker.access, group, topic, &profile, own)
             }
             _ => Vec::new(),
         }

@@ -7,6 +7,7 @@ mod grpc_client;
 mod http;
 mod remoting;
 mod revocation;
+mod side_doors;
 mod sign_in;
 mod stage;
 #[allow(dead_code)]
