@@ -5,8 +5,8 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, NoContent, Response};
-use halfmoon_protocol::Name;
 use halfmoon_protocol::api::{self, ExportFormat, Page, PageRequest};
+use halfmoon_protocol::{Name, names};
 use serde_json::json;
 
 use super::extract::{Caller, Filtered};
@@ -35,7 +35,7 @@ pub fn routes() -> Routes {
         .add("POST /api/groups/{group}/reset", ADMINISTER_IT, "Move a group to an instant", reset)
         .add("PUT /api/groups/{group}/dead-letter-reader", ADMINISTER_IT, "Choose who closes them", set_reader)
         .add("GET /api/groups/{group}/dead-letters", OBSERVE_IT, "List open dead letters", dead_letters)
-        .add("GET /api/groups/{group}/dead-letters/export", READ_IT, "Export open dead letters", export)
+        .add("GET /api/groups/{group}/dead-letters/export", BY_HANDLER, "Export open dead letters", export)
         .add("GET /api/trace", SEARCHER, "Find messages, each with its timeline", trace)
         .add("GET /api/transactions", OBSERVER, "List unsettled transactions", transactions)
         .add("GET /api/counts", OBSERVER, "Count what waits for an operator", counts)
@@ -260,8 +260,11 @@ async fn audit(
 async fn export(
     State(admin): State<Admin>,
     Path(group): Path<Name>,
+    permit: Permit,
     Filtered(filter, api::Export { format }): Filtered<api::Export>,
 ) -> Result<Download, AdminError> {
+    // As for its retries. To join is not enough, since every reader may join the tools' group.
+    permit.check(Need::read(&names::retry_topic(&group)))?;
     Ok(Download(format, Body::from_stream(admin.export(&group, filter, format)?)))
 }
 

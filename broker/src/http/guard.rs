@@ -36,7 +36,6 @@ pub const OBSERVER: Needs = Needs::AllOf(&[Need::OBSERVE_BROKER]);
 pub const SEARCHER: Needs = Needs::AllOf(&Need::SEE_ALL_MESSAGES);
 pub const ADMINISTRATOR: Needs = Needs::AllOf(&[Need::ADMINISTER_BROKER]);
 pub const OBSERVE_IT: Needs = Needs::OnNamed(Permission::Observe);
-pub const READ_IT: Needs = Needs::OnNamed(Permission::Subscribe);
 pub const ADMINISTER_IT: Needs = Needs::OnNamed(Permission::Administer);
 
 /// The caller of a route that needs something.

@@ -6,7 +6,7 @@ use halfmoon_protocol::remoting::{Frame, PullFlags};
 use halfmoon_protocol::{names, properties};
 use serde_json::json;
 
-use crate::stage::Stage;
+use crate::stage::{Stage, basic};
 use crate::wire::{GROUP, TOPIC, Wire, bodies, pull_of, send};
 
 async fn join_consumers(wire: &mut Wire, client: &str, tags: &str) {
@@ -35,4 +35,17 @@ async fn a_member_that_may_not_read_a_topic_does_not_get_it_as_dead_letters() {
     assert_eq!(bodies(&reader.pull(&as_subscribed).await), ["paid"]);
     let dead_letters = outsider.pull(&pull_of(&names::dead_letter_topic(GROUP), 0)).await;
     assert_eq!(bodies(&dead_letters), ["refunded"]);
+}
+
+#[tokio::test]
+async fn whoever_may_watch_as_a_tool_cannot_export_what_others_left_there() {
+    let stage = Stage::set().await;
+    let group = serde_json::from_str(r#"{"name": "TOOLS_CONSUMER"}"#).unwrap();
+    stage.admin.create_group(&group).await.unwrap();
+    let export = "GET /api/groups/TOOLS_CONSUMER/dead-letters/export";
+    let grants = [("subscribe topic orders", 403), ("subscribe group TOOLS_CONSUMER", 200)];
+    for (grant, status) in grants {
+        let user = stage.user(&[grant]).await;
+        assert_eq!(stage.http(export, &basic(Some(&user)), "").await.status, status, "{grant}");
+    }
 }
