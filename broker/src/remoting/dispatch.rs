@@ -4,6 +4,7 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use halfmoon_protocol::limits;
+use halfmoon_protocol::names;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{self, GroupName, TopicName};
 use halfmoon_protocol::remoting::tools::{GroupSettings, PARKED_TOPIC, headers as tools};
@@ -81,7 +82,10 @@ pub fn serve(door: &Door<'_>, frame: Frame) -> Result<Reply, Rejection> {
         }
         request::SEND_REPLY | request::SEND_REPLY_V2 => {
             let send: headers::Send = frame.header()?;
-            door.needs([Need::publish(&send.topic)])?.send_reply(send, frame)?
+            // It goes straight to a client, whichever topic it is stored in.
+            let replies = names::reply_topic(&door.needs(ANY_USER)?.broker.settings.cluster_name);
+            let needs = [Need::publish(&send.topic), Need::publish(&replies)];
+            door.needs(needs)?.send_reply(send, frame)?
         }
         request::RECALL => {
             let recall: headers::Recall = frame.header()?;

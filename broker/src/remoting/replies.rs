@@ -9,6 +9,7 @@ use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{self, PushReply};
 
 use super::{Rejection, Reply, Session};
+use crate::access::Need;
 use crate::rules::Publish;
 use crate::writer::now;
 
@@ -24,6 +25,9 @@ impl Session {
         let undeliverable = |why| Rejection::new(response::SYSTEM_ERROR, why);
         let requester = header.properties.get(properties::REPLY_TO_CLIENT);
         let requester = requester.and_then(|client| self.broker.clients.named(client));
+        // A connection outlasts the removal of its user.
+        let requester =
+            requester.filter(|peer| peer.check_access(&self.broker.access, [Need::SignIn]).is_ok());
         let requester = requester.ok_or_else(|| undeliverable("the requester is not connected"))?;
 
         let first =

@@ -14,6 +14,7 @@ use crate::stage::*;
 use crate::wire::{GROUP, TOPIC, send};
 
 const READER: Needs = All(&["subscribe topic orders"]);
+const RESPONDER: Needs = All(&["publish topic orders", "publish topic DefaultCluster_REPLY_TOPIC"]);
 const MEMBER: Needs = All(&["subscribe group shipping"]);
 const ON_TOPIC: Needs = All(&["any topic orders"]);
 const ON_GROUP: Needs = All(&["any group shipping"]);
@@ -24,7 +25,8 @@ const GROUP_OWNER: Needs = All(&["administer group shipping"]);
 #[rustfmt::skip]
 const TABLE: &[(&[i16], &str, Needs)] = &[
     (&[ROUTE], "", Nothing),
-    (&[SEND, SEND_V2, SEND_BATCH, SEND_REPLY, SEND_REPLY_V2, RECALL], "", PUBLISHER),
+    (&[SEND, SEND_V2, SEND_BATCH, RECALL], "", PUBLISHER),
+    (&[SEND_REPLY, SEND_REPLY_V2], "", RESPONDER),
     (&[SEND, SEND_V2], "%RETRY%shipping", MEMBER),
     (&[SEND, SEND_V2], "%DLQ%shipping", MEMBER),
     // These go by the stored message, whatever topic they name.

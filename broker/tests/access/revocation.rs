@@ -5,7 +5,7 @@ use std::time::Duration;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::Pull;
 use halfmoon_protocol::remoting::{Frame, PullFlags};
-use halfmoon_protocol::{Verdict, api};
+use halfmoon_protocol::{Verdict, api, properties};
 use serde_json::json;
 
 use crate::stage::{Reception, Stage, grant};
@@ -104,4 +104,18 @@ async fn a_producer_that_has_lost_its_topic_is_not_asked_and_cannot_settle() {
     let check = serde_json::from_value(json!({"action": "check", "ids": ["payment"]})).unwrap();
     stage.admin.start_job(&check).await.unwrap();
     assert_eq!(heir.check().await, (half, 1));
+}
+
+#[tokio::test]
+async fn a_reply_does_not_reach_a_requester_whose_user_is_gone() {
+    let stage = Stage::set().await;
+    let shop = stage.user(&["publish topic orders"]).await;
+    let mut requester = stage.connect(&shop).await;
+    join_producers(&mut requester, "requester").await;
+    stage.admin.remove_user(&shop.user).await.unwrap();
+
+    let reply = send("reply", &[(properties::REPLY_TO_CLIENT, "requester")]);
+    let reply = Frame { code: request::SEND_REPLY_V2, ..reply };
+    let remark = stage.connect(&stage.root).await.call(reply).await.remark.unwrap();
+    assert!(remark.contains("the requester is not connected"), "{remark}");
 }
