@@ -78,7 +78,13 @@ pub fn answer(
         }),
         path::QUERY_ROUTE => call!(door => {
             let request: RouteRequest = read(body).await?;
-            let call = door.needs([Need::Any(Resource::Topic(&request.topic.name))])?;
+            let topic = request.topic.name.as_str();
+            let call = door.needs([Need::Any(Resource::Topic(topic))])?;
+            // To ask for a missing topic creates it, which an observer must not.
+            if call.broker().store.topic(topic).is_none() {
+                let as_producer = call.check_access([Need::publish(topic)]);
+                as_producer.or_else(|_| call.check_access([Need::read(topic)]))?;
+            }
             reply(call.route(request).await?)
         }),
         path::QUERY_ASSIGNMENT => call!(door => {

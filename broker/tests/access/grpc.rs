@@ -133,3 +133,18 @@ async fn a_receive_that_waits_ends_with_its_grant() {
         stage.admin.remove_user(&user.user).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn producers_and_consumers_create_a_topic_by_asking_for_it_but_observers_do_not() {
+    let stage = Stage::set().await;
+    for (topic, permission, code) in [
+        ("watched", "observe", Code::Forbidden),
+        ("written", "publish", Code::Ok),
+        ("read", "subscribe", Code::Ok),
+    ] {
+        let user = stage.user(&[&format!("{permission} everything")]).await;
+        let route = client(&stage, Some(&user), 0).await.route(topic).await;
+        assert_eq!(route.status.code(), code, "{permission}");
+        assert_eq!(stage.admin.topic(topic).await.is_ok(), code == Code::Ok, "{permission}");
+    }
+}
