@@ -178,20 +178,15 @@ impl Access {
         request: &Frame,
     ) -> Result<Caller, Denied> {
         let user = credentials::signer_of_request(request).ok_or(Denied::Unsigned)?;
-        match &known.0 {
-            // It has shown that it knows this secret, so it is not guessing.
-            Some(account) if account.name == user && known.is_user() => {
-                account.key.signed(request).then(|| known.clone()).ok_or(Denied::WrongSecret)
-            }
-            _ => self.prove(from, user, |account| account.key.signed(request)),
-        }
+        self.prove(from, known, user, |account| account.key.signed(request))
     }
 
     /// The sender of a gRPC call that has this `authorization` and this `x-mq-date-time`. On an
-    /// open broker that is nobody, whatever they say.
+    /// open broker that is nobody, whatever they say. `known` is whoever its client was before.
     pub fn sender_of_call(
         &self,
         from: IpAddr,
+        known: &Caller,
         authorization: &str,
         date: &str,
     ) -> Result<Caller, Denied> {
@@ -199,7 +194,7 @@ impl Access {
             return Ok(Caller::default());
         }
         let user = credentials::signer_of_call(authorization).ok_or(Denied::Unsigned)?;
-        let caller = self.prove(from, user, |it| it.key.authorized(authorization, date))?;
+        let caller = self.prove(from, known, user, |it| it.key.authorized(authorization, date))?;
         let signed_at = date.parse::<jiff::Timestamp>().map_err(|_| Denied::Stale)?;
         let age = Duration::from_millis(signed_at.as_millisecond().abs_diff(now().0 as i64));
         (age <= DATE_TOLERANCE).then_some(caller).ok_or(Denied::Stale)
@@ -207,15 +202,23 @@ impl Access {
 
     /// The user whose secret has been given as it is.
     pub fn owner_of(&self, from: IpAddr, given: &Credentials) -> Result<Caller, Denied> {
-        self.prove(from, &given.user, |account| account.secret == given.secret)
+        self.prove(from, &Caller::default(), &given.user, |account| account.secret == given.secret)
     }
 
     fn prove(
         &self,
         from: IpAddr,
+        known: &Caller,
         user: &str,
         knows_secret: impl FnOnce(&Account) -> bool,
     ) -> Result<Caller, Denied> {
+        // It has shown that it knows this secret, so it is not guessing.
+        if let Some(account) = known.0.as_deref()
+            && account.name == user
+            && known.is_user()
+        {
+            return knows_secret(account).then(|| known.clone()).ok_or(Denied::WrongSecret);
+        }
         let account = self.0.accounts.read().get(user).cloned();
         let guesser = Guesser::new(from, account.as_ref().map(|account| account.name.clone()));
         if self.0.guesses.lock().must_wait(&guesser, Instant::now()) {

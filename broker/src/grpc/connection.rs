@@ -25,6 +25,7 @@ use tracing::debug;
 
 use super::session::Session;
 use super::{Rejection, dispatch};
+use crate::access::Caller;
 use crate::broker::Broker;
 use crate::ports::{Link, Stream};
 
@@ -131,6 +132,11 @@ impl Connection {
             return Err(Rejection::new(Code::TooManyRequests, why));
         }
         Ok(sessions.entry(client.into()).or_insert(start().into()).clone())
+    }
+
+    /// The user that the client with this id has signed as, if it has.
+    pub fn caller_of(&self, client: &str) -> Caller {
+        self.sessions.lock().get(client).map(|session| session.peer.caller()).unwrap_or_default()
     }
 
     pub fn end_session(&self, client: &str) {

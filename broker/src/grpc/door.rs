@@ -29,14 +29,15 @@ impl Door {
         let Connection { broker, link, .. } = &*connection;
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
         let (signature, date) = (text(header::AUTHORIZATION), text(header::DATE_TIME));
-        let caller = broker.access.sender_of_call(link.peer.ip(), signature, date);
+        // It holds the name of the client's machine, which need not be ASCII.
+        let client =
+            headers.get(header::CLIENT_ID).map(|id| String::from_utf8_lossy(id.as_bytes()));
+        let known = client.as_deref().map(|id| connection.caller_of(id)).unwrap_or_default();
+        let caller = broker.access.sender_of_call(link.peer.ip(), &known, signature, date);
         let caller =
             caller.inspect_err(|denied| broker.warnings.count_denial(link.peer, denied))?;
         link.trust();
 
-        // It holds the name of the client's machine, which need not be ASCII.
-        let client =
-            headers.get(header::CLIENT_ID).map(|id| String::from_utf8_lossy(id.as_bytes()));
         let client = client.filter(|id| (1..=limits::CLIENT_ID_BYTES).contains(&id.len()));
         let client = client.ok_or_else(|| {
             let (name, limit) = (header::CLIENT_ID, limits::CLIENT_ID_BYTES);

@@ -148,3 +148,17 @@ async fn producers_and_consumers_create_a_topic_by_asking_for_it_but_observers_d
         assert_eq!(stage.admin.topic(topic).await.is_ok(), code == Code::Ok, "{permission}");
     }
 }
+
+#[tokio::test]
+async fn a_neighbour_with_a_wrong_secret_does_not_shut_out_a_client_that_has_signed() {
+    let stage = Stage::set().await;
+    let shop = stage.user(&["publish topic orders"]).await;
+    let running = client(&stage, Some(&shop), 0).await;
+    assert_eq!(status(&running, path::HEARTBEAT).await.code(), Code::Ok);
+    let stale = Credentials::new(shop.user.clone(), "last year's");
+    let stale = client(&stage, Some(&stale), 0).await;
+    for _ in 0..50 {
+        assert_eq!(status(&stale, path::HEARTBEAT).await.code(), Code::Unauthorized);
+        assert_eq!(status(&running, path::HEARTBEAT).await.code(), Code::Ok);
+    }
+}
