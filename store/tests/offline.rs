@@ -12,8 +12,8 @@ use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Position, QueueOffset, Timestamp};
 use halfmoon_store::tables::{Offsets, TopicConfig};
 use halfmoon_store::{
-    Event, Finding, FindingKind, Happening, OfflineError, OpenError, QueueEntry, Store, Writer,
-    open, repair, restore, verify,
+    Content, Event, Finding, FindingKind, Happening, OfflineError, OpenError, QueueEntry, Record,
+    Store, Writer, open, repair, restore, verify,
 };
 use tempfile::TempDir;
 
@@ -112,6 +112,27 @@ fn a_backup_keeps_its_moment_while_the_store_moves_on_and_deletes_files() {
     for id in [0, 1] {
         assert!(restored.offsets(queue(id)).start > writer.offsets(queue(0)).end);
     }
+}
+
+#[test]
+fn a_store_is_whole_between_the_release_of_a_message_and_that_of_its_retry() {
+    let dir = TempDir::new().unwrap();
+    let mut writer = shop(dir.path());
+    let first = writer.append(&record("failed", 10));
+    let retry = writer.append(&Record { content: Content::Redelivery(first), ..record("x", 0) });
+    writer.commit().unwrap();
+    let next = publish(&mut writer, "recent", 10);
+    for position in [first, retry] {
+        writer.keep(position, None).unwrap();
+    }
+    drop_the_first_message(&mut writer, next);
+    writer.release(first).unwrap();
+    writer.commit().unwrap();
+    drop(writer);
+
+    let (writer, findings, _dir) = repaired(dir.path());
+    assert!(findings.is_empty(), "{findings:?}");
+    assert_eq!(keys(writer.store()), ["recent"]);
 }
 
 #[test]

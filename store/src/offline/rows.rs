@@ -83,7 +83,9 @@ impl Walk<'_> {
                 if let Some((queue, offset)) = &mut kept.place {
                     *offset = self.numbering.moved(Some(*queue), *offset);
                 }
-                if self.has(position, |_| "a record that retention had kept".into()) {
+                if !self.is_leftover(position)?
+                    && self.has(position, |_| "a record that retention had kept".into())
+                {
                     self.target.put::<Kept>(&position, &kept)?;
                 }
                 return Ok(());
@@ -112,6 +114,16 @@ impl Walk<'_> {
             self.findings.lost(position, what(self));
         }
         is_sound
+    }
+
+    /// Whether a kept record only refers to a message that is gone. Retention releases the two in
+    /// different steps, and a message that is lost instead is reported by its own row.
+    fn is_leftover(&self, position: Position) -> Result<bool> {
+        if self.sound.contains(position) {
+            return Ok(false);
+        }
+        let record = self.store.kept_record(position)?;
+        Ok(record.is_some_and(|record| matches!(record.content, Content::Redelivery(_))))
     }
 
     /// Whether a row has come back because its deletion is lost.
