@@ -90,14 +90,18 @@ impl Journal {
         }
 
         // What a torn batch left must not pass for part of a later one.
-        open_segment(dir, end.next_batch().segment)?.set_len(end.next_batch().offset.into())?;
         let file = open_segment(dir, end.segment)?;
+        file.set_len(end.offset.into())?;
         if let Some(last) = last {
             // It may be whole in the page cache only, and is about to be seen. After a failed sync
             // Linux counts its pages as clean, so syncing alone would not do.
             file.write_all_at(&last.frames, last.start.offset.into())?;
             file.sync_all()?;
             last.replay(db)?;
+        }
+        // Only now, since a segment that has a successor is taken to have been synced.
+        if end.next_batch() != end {
+            open_segment(dir, end.next_batch().segment)?.set_len(0)?;
         }
         let mark = File::options().write(true).open(mark_path)?;
         mark.write_all_at(&encode_mark(end), 0)?;
