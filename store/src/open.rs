@@ -56,7 +56,8 @@ pub fn open(dir: &Path, now: Timestamp) -> Result<Writer, OpenError> {
 
 /// Opens the store in a directory that is locked. If there is none, it starts from `new`.
 pub(crate) fn load(dir: &Path, lock: File, new: Head) -> Result<Writer, Error> {
-    if !dir.join("db").try_exists()? && !dir.join("mark").try_exists()? {
+    let has_grown = files_in(&dir.join("log"))?.iter().any(|file| *file != segment_path(dir, 0));
+    if !has_grown && !dir.join("db").try_exists()? && !dir.join("mark").try_exists()? {
         Journal::create(dir)?;
     }
     check_manifest(dir)?;

@@ -123,6 +123,15 @@ fn a_segment_or_mark_that_is_cut_short_or_missing_is_refused() {
 }
 
 #[test]
+fn what_is_left_of_a_log_is_not_taken_for_a_new_store() {
+    let dir = crashed(false);
+    fs::rename(segment(&dir, 0), segment(&dir, 5)).unwrap();
+    fs::remove_dir_all(dir.path().join("db")).unwrap();
+    fs::remove_file(dir.path().join("mark")).unwrap();
+    assert_refused_for(&dir, &dir.path().join("mark"));
+}
+
+#[test]
 fn a_crash_loses_nothing_across_segments() {
     const NAME: &str = "a_crash_loses_nothing_across_segments";
     let sizes = [33 << 20, 17, 32 << 20, 17, 65 << 20];
