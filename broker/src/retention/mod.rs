@@ -39,7 +39,7 @@ pub struct Facts {
     pub elapsed: Duration,
     pub policy: Policy,
     pub cluster: Name,
-    /// The consumer groups that have had a member in that time.
+    /// The consumer groups that have had a clustering member in that time.
     pub online: BTreeSet<Name>,
     /// The topics that a broadcasting member has subscribed to in that time.
     pub broadcast: BTreeSet<Name>,

@@ -75,13 +75,13 @@ fn note_members(broker: &Broker, facts: &mut Facts) {
     for group in broker.clients.consumer_groups() {
         for member in broker.clients.consumers(&group) {
             let profile = member.profile();
-            if let Some(membership) = profile.consumes.get(&group)
-                && membership.sharing != Sharing::Clustering
-            {
+            let Some(membership) = profile.consumes.get(&group) else { continue };
+            if membership.sharing == Sharing::Clustering {
+                facts.online.insert(group.clone());
+            } else {
                 facts.broadcast.extend(membership.subscriptions.keys().cloned());
             }
         }
-        facts.online.insert(group);
     }
 }
 

@@ -20,7 +20,9 @@ impl Rule for JoinGroup {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let group = state.group_or_new(&self.group)?;
-        state.note_presence(group.id)?;
+        if self.mode != GroupMode::Broadcast {
+            state.note_presence(group.id)?;
+        }
         state.queue_of_group_topic(names::retry_topic(&group.name));
         if group.mode != Some(self.mode) {
             if group.mode == Some(GroupMode::Leases) {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use halfmoon_protocol::{QueueOffset, names};
-use halfmoon_store::tables::{Absences, BroadcastTopics, Group, GroupMode, Offsets, Topic};
+use halfmoon_store::tables::{Absences, BroadcastTopics, Group, Offsets, Topic};
 use halfmoon_store::{GroupId, Queue, Result};
 
 use super::State;
@@ -20,9 +20,8 @@ impl State {
         let owner = names::group_of_retry_topic(&topic.name);
         let owner = owner.and_then(|owner| self.store.catalog().groups.named(owner));
         groups.extend(owner.filter(|owner| !groups.contains(owner)).cloned());
-        groups.retain(|group| {
-            !names::is_tools_group(&group.name) && group.mode != Some(GroupMode::Broadcast)
-        });
+        // One that now broadcasts stays: a single stray member must not cost it its backlog.
+        groups.retain(|group| !names::is_tools_group(&group.name));
         groups
     }
 

@@ -85,12 +85,24 @@ fn a_group_that_arrives_while_a_sweep_is_under_way_holds_too() {
 }
 
 #[test]
-fn tools_and_broadcasting_groups_hold_nothing() {
+fn tools_hold_nothing() {
     let mut world = with_lag();
     world.commit_offset("TOOLS_CONSUMER", world.queue(TOPIC, 0), 0);
-    world.apply(JoinGroup { group: GROUP.into(), mode: GroupMode::Broadcast }).unwrap();
+    world.commit_offset(GROUP, world.queue(TOPIC, 0), 3);
     world.run_for(RETENTION, &[GROUP, "TOOLS_CONSUMER"]);
     assert_eq!((world.visible(), losses(&world)), (vec![], (vec![], 0, 0)));
+}
+
+#[test]
+fn a_member_that_broadcasts_neither_ends_its_groups_hold_nor_renews_it() {
+    let mut world = with_lag();
+    let join = || JoinGroup { group: GROUP.into(), mode: GroupMode::Broadcast };
+    world.apply(join()).unwrap();
+    world.run_for(29 * DAY, &[]);
+    assert_eq!(world.visible(), ["b", "c"]);
+    world.apply(join()).unwrap();
+    world.run_for(DAY, &[]);
+    assert_eq!((world.visible(), losses(&world).1), (vec![], 2));
 }
 
 #[test]
