@@ -173,8 +173,9 @@ impl Server {
             never = broker.ports.certificates.clone().keep_fresh() => match never {},
             ended = log_warnings(&broker) => ended,
         };
-        stop.cancel();
+        // Closed first, which tells ending connections that their clients have not left.
         broker.tasks.close();
+        stop.cancel();
         broker.tasks.wait().await;
         // If this fails, the writer has the reason.
         _ = broker.write_offsets().await;

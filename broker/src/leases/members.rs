@@ -81,6 +81,10 @@ impl Broker {
             return;
         }
         self.clients.update(member, |profile| profile.consumes.clear());
+        // The broker is stopping, and its next start gives consumers time to come back.
+        if self.tasks.is_closed() {
+            return;
+        }
         let release =
             |group: &Name| ReleaseLeases::Of { group: group.clone(), client: member.name() };
         drop(self.submit(profile.consumes.keys().map(|group| release(group).into()).collect(), 0));

@@ -27,9 +27,23 @@ async fn only_what_is_acknowledged_stays_away_after_a_restart() {
     client.receive(push()).await;
 
     let broker = broker.restart().await;
-    let client = broker.client("two").await;
-    assert_eq!(client.receive(push()).await.body, "packed");
-    assert_eq!(client.try_receive(at_once(push())).await.0, Code::MessageNotFound);
+    let [one, two] = [broker.client("one").await, broker.client("two").await];
+    one.try_receive(at_once(push())).await;
+    assert_eq!(one.code(path::NOTIFY_TERMINATION, HeartbeatRequest::default()).await, Code::Ok);
+    assert_eq!(two.receive(push()).await.body, "packed");
+    assert_eq!(two.try_receive(at_once(push())).await.0, Code::MessageNotFound);
+}
+
+#[tokio::test]
+async fn a_push_consumer_keeps_its_messages_through_a_planned_restart() {
+    let (broker, client) = with_one_message().await;
+    let held = client.receive(push()).await;
+
+    let broker = broker.restart().await;
+    let long_polling_timeout = Some(wire_duration(Duration::from_secs(2)));
+    let poll = ReceiveRequest { long_polling_timeout, ..push() };
+    assert_eq!(broker.client("two").await.try_receive(poll).await.0, Code::MessageNotFound);
+    assert!(broker.client("one").await.ack(&held).await.is_ok());
 }
 
 #[tokio::test]
