@@ -15,7 +15,7 @@ use super::wire::{self, Response};
 use super::{Call, Rejection, delivered};
 use crate::access::Need;
 use crate::broker::Failure;
-use crate::leases::{Invisible, Leased, Receive};
+use crate::leases::{Invisible, Leased, Receipt, Receive};
 use crate::rules::LeaseUpdate;
 use crate::writer::now;
 
@@ -102,7 +102,7 @@ impl Call {
         let pushed = if request.auto_renew { PUSHED } else { "" };
         replies.extend(leased.into_iter().map(|Leased { delivery, receipt, attempt }| {
             let mut message = delivered::message(delivery, &topic);
-            message.system.receipt_handle = Some(format!("{pushed}{receipt}"));
+            message.system.receipt_handle = Some(format!("{pushed}{receipt}@{group}"));
             message.system.delivery_attempt = Some(attempt.try_into().unwrap_or(i32::MAX));
             message.system.invisible_for = request.invisible_for;
             ReceiveReply { message: Some(message), ..ReceiveReply::default() }
@@ -182,6 +182,7 @@ impl Call {
     }
 
     /// A handle counts only for the topic that the request names, which is what the user may read.
+    /// It names its group, since two that lease a message in one millisecond get the same receipt.
     async fn update(
         &self,
         group: &str,
@@ -190,8 +191,10 @@ impl Call {
         update: LeaseUpdate,
     ) -> Result<(), Rejection> {
         let (broker, handle) = (self.broker(), handle.strip_prefix(PUSHED).unwrap_or(handle));
-        let receipt = handle.parse().ok().filter(|it| broker.is_receipt_for(it, group, topic));
-        let why = "that is no receipt handle for this topic; pass the received message's";
+        let own = handle.split_once('@').filter(|&(_, owner)| owner == group);
+        let receipt = own.and_then(|(receipt, _)| receipt.parse::<Receipt>().ok());
+        let receipt = receipt.filter(|it| broker.is_receipt_for(it, group, topic));
+        let why = "that is no receipt handle for this group and topic; pass the received message's";
         let receipt = receipt.ok_or_else(|| Rejection::of_receipt(why))?;
         Ok(broker.update_lease(group.into(), receipt, update).await?)
     }

@@ -102,6 +102,14 @@ async fn a_handle_counts_only_for_its_topic() {
 }
 
 #[tokio::test]
+async fn a_handle_counts_only_for_its_group() {
+    let (_broker, client) = with_one_message().await;
+    assert!(client.ack(&client.receive(simple(TOPIC)).await).await.is_ok());
+    let stray = client.receive(ReceiveRequest { group: "billing".into(), ..simple(TOPIC) }).await;
+    assert_eq!(client.ack(&stray).await.code(), Code::InvalidReceiptHandle);
+}
+
+#[tokio::test]
 async fn a_member_is_listed_and_its_messages_go_to_another_when_it_leaves() {
     let (broker, one) = with_one_message().await;
     let members = async || {
