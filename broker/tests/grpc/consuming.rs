@@ -141,6 +141,15 @@ async fn a_poll_ends_before_the_deadline_of_its_call() {
 }
 
 #[tokio::test]
+async fn the_most_negative_wait_is_no_wait() {
+    let (_broker, client) = with_one_message().await;
+    let mut wait = wire_duration(Duration::ZERO);
+    wait.seconds = i64::MIN;
+    let request = ReceiveRequest { long_polling_timeout: Some(wait), ..simple(TOPIC) };
+    assert_eq!(client.receive(request).await.body, "paid");
+}
+
+#[tokio::test]
 async fn a_receive_is_filtered() {
     let (_broker, client) = with_one_message().await;
     client.send(changed("wanted", |it| it.system.tag = Some("eu".into()))).await;

@@ -65,7 +65,8 @@ impl From<Timestamp> for crate::Timestamp {
 
 /// A duration from the wire. A negative one is as good as zero.
 pub fn duration(wire: Duration) -> std::time::Duration {
-    wire.try_into().unwrap_or_default()
+    // The library overflows on the lowest number of seconds.
+    Duration { seconds: wire.seconds.max(-1), ..wire }.try_into().unwrap_or_default()
 }
 
 /// A duration for the wire.
