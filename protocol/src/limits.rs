@@ -22,6 +22,9 @@ pub const RESENT_PROPERTIES_BYTES: usize = 32_400;
 /// The producer groups of one connection.
 pub const PRODUCER_GROUPS_PER_CONNECTION: usize = 1000;
 
+/// The consumer groups of one gRPC client.
+pub const GROUPS_PER_CLIENT: usize = 100;
+
 /// The gRPC clients on one connection.
 pub const CLIENTS_PER_CONNECTION: usize = 1000;
 

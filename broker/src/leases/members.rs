@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use halfmoon_protocol::filter::Filter;
 use halfmoon_protocol::remoting::bodies::{self, ConsumeStyle, Sharing};
-use halfmoon_protocol::{Name, QueueId, names};
+use halfmoon_protocol::{Name, QueueId, limits, names};
 use tokio_util::sync::CancellationToken;
 
 use super::{LeaseError, Receipt};
@@ -45,6 +45,13 @@ impl Broker {
         self.store.topic(topic).ok_or_else(|| Refusal::NoSuchTopic(topic.clone()))?;
         let filter = Arc::new(Filter::parse(filter_type, expression)?);
         self.check_protocol(group)?;
+        let profile = member.profile();
+        if profile.consumes.len() >= limits::GROUPS_PER_CLIENT
+            && !profile.consumes.contains_key(group)
+        {
+            return Err(LeaseError::InTooManyGroups(limits::GROUPS_PER_CLIENT));
+        }
+        drop(profile);
         let as_sent = bodies::Subscription {
             topic: topic.clone(),
             expression: expression.into(),

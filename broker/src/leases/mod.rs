@@ -77,6 +77,8 @@ pub enum LeaseError {
          stop them, or use another group"
     )]
     OtherProtocol(Name),
+    #[error("a client can be in {0} groups; use another client")]
+    InTooManyGroups(usize),
 }
 
 impl From<Refusal> for LeaseError {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use halfmoon_protocol::api::{Fate, Search};
-use halfmoon_protocol::{Message, QueueId, Timestamp, properties};
+use halfmoon_protocol::remoting::bodies::ConsumeStyle;
+use halfmoon_protocol::{Message, QueueId, Timestamp, limits, properties};
 use halfmoon_store::tables::{GroupConfig, TopicConfig};
 
 use super::*;
@@ -211,6 +212,19 @@ async fn a_group_that_is_paused_or_has_remoting_members_is_refused() {
         broker.propose(ConfigureGroup { group: "shipping".into(), config }).await.unwrap();
         let refused = broker.receive(&peer, request(1, PATIENCE)).await;
         assert!(matches!(refused, Err(LeaseError::Paused(_))));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_client_joins_a_limited_number_of_groups() {
+    with_broker(1, async |broker| {
+        let (peer, topic) = (member(broker, "m"), Name::new("orders"));
+        for nth in 0..=limits::GROUPS_PER_CLIENT {
+            let group = Name::from(format!("g{nth}"));
+            let joined = broker.subscribe(&peer, &group, &topic, None, "*", ConsumeStyle::Pull);
+            assert_eq!(joined.is_ok(), nth < limits::GROUPS_PER_CLIENT);
+        }
     })
     .await;
 }
