@@ -137,7 +137,8 @@ impl Writer {
             is_closed = matches!(next, Ok(None) | Err(RecvTimeoutError::Disconnected));
 
             let (began, has_writes) = (Instant::now(), self.state.batch_bytes() > 0);
-            let effects = self.state.commit()?;
+            let (arrivals, effects) =
+                self.state.commit()?.into_iter().partition(|it| matches!(it, Effect::Arrival(_)));
             let tallies = self.state.take_tallies();
             let took = (has_writes || !tallies.is_empty()).then(|| began.elapsed());
             release(Durable { effects, tallies, took });
@@ -145,6 +146,10 @@ impl Writer {
             for (reply, outcomes) in replies.drain(..) {
                 _ = reply.send(outcomes);
             }
+            // Producers wait for their replies before they send more, so those leave first. On a
+            // shared core they would otherwise wait for the pulls, and for all of the next batch.
+            std::thread::yield_now();
+            release(Durable { effects: arrivals, tallies: Vec::new(), took: None });
         }
         Ok(())
     }
