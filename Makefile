@@ -94,9 +94,9 @@ test-console: build console/node_modules
 lint-console format-console: %-console: console/node_modules
 	npm --prefix console run $*
 
-console/node_modules: console/package-lock.json
+%/node_modules: %/package-lock.json
 	@scripts/require node
-	npm --prefix console ci
+	npm --prefix $* ci
 	@touch $@
 
 rust-tools:
@@ -166,8 +166,9 @@ cpp-client: $(PYTHON_TOOLS)/cpp-client
 
 lint-go:
 	@scripts/require go
-	! gofmt -d tests/go | grep .
+	! gofmt -d tests/go tests/grpc/go | grep .
 	go -C tests/go vet .
+	go -C tests/grpc/go vet .
 
 lint-python: $(PYTHON_TOOLS)/ruff
 	$</bin/ruff format --check --no-cache tests
@@ -176,10 +177,40 @@ lint-python: $(PYTHON_TOOLS)/ruff
 $(PYTHON_TOOLS)/cpp-client: PACKAGES := --requirement tests/cpp/requirements.txt
 $(PYTHON_TOOLS)/cpp-client: tests/cpp/requirements.txt
 $(PYTHON_TOOLS)/ruff: PACKAGES := ruff==0.12.0
-$(PYTHON_TOOLS)/cpp-client $(PYTHON_TOOLS)/ruff:
+$(PYTHON_TOOLS)/cpp-client $(PYTHON_TOOLS)/grpc-python $(PYTHON_TOOLS)/ruff:
 	@scripts/require python
 	python3 -m venv --clear $@
 	$@/bin/pip install --quiet --disable-pip-version-check $(PACKAGES) || { rm -r $@; false; }
+
+GRPC_SUITES := grpc-java grpc-go grpc-python grpc-node
+.PHONY: $(GRPC_SUITES) grpc-sdks lint-node format-node
+test-all: grpc-sdks
+lint: lint-node
+format: format-node
+
+grpc-sdks: $(GRPC_SUITES) ## Run the RocketMQ 5 SDKs' suites: Java, Go, Python and Node
+
+$(GRPC_SUITES): $(if $(HALFMOON_BIN),,build)
+
+grpc-java: java-tools
+	$(MAVEN) test --projects grpc --also-make
+
+# These SDKs write their logs under HOME, or where they are told.
+grpc-go:
+	@scripts/require go python
+	tests/with_broker.py halfmoon env rocketmq.client.logRoot=$(abspath target/go-logs) go -C tests/grpc/go test -count=1 .
+
+$(PYTHON_TOOLS)/grpc-python: PACKAGES := --requirement tests/grpc/python/requirements.txt
+$(PYTHON_TOOLS)/grpc-python: tests/grpc/python/requirements.txt
+grpc-python: $(PYTHON_TOOLS)/grpc-python
+	tests/with_broker.py halfmoon env HOME=$(abspath $<) $</bin/python -B tests/grpc/python/test_sdk.py -v
+
+grpc-node: tests/grpc/node/node_modules
+	@scripts/require python
+	tests/with_broker.py halfmoon env HOME=$(abspath target/node-logs) node --test --test-force-exit tests/grpc/node/sdk.test.js
+
+lint-node format-node: %-node: tests/grpc/node/node_modules
+	npm --prefix tests/grpc/node run $*
 
 TOOLS_SUITES := $(JAVA_CLIENTS:%=test-tools-%)
 .PHONY: $(TOOLS_SUITES)

@@ -5,6 +5,7 @@ Usage: tests/with_broker.py halfmoon|secured|apache COMMAND...
 
 The command finds the broker in NAMESRV_ADDR and BROKER_ADDR, and which it is in BROKER.
 `secured` is a Halfmoon that has users, and gives the command one in ACCESS_KEY and SECRET_KEY.
+Halfmoon's gRPC port and HTTP API are in GRPC_ADDR and API_ADDR.
 """
 
 import os
@@ -94,6 +95,8 @@ def main(arguments: list[str]) -> int:
     os.environ["BROKER"] = "apache" if arguments[0] == "apache" else "halfmoon"
     os.environ["NAMESRV_ADDR"] = f"{HOST}:{namesrv}"
     os.environ["BROKER_ADDR"] = f"{HOST}:{broker}"
+    os.environ["GRPC_ADDR"] = f"{HOST}:{grpc}"
+    os.environ["API_ADDR"] = f"{HOST}:{http}"
     with tempfile.TemporaryDirectory() as folder:
         if arguments[0] == "secured":
             add_users(folder)

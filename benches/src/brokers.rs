@@ -13,6 +13,9 @@ use tempfile::TempDir;
 
 use crate::machine::{Owned, Process, output, pinned, poll};
 
+/// Which of a broker's ports is for gRPC. Apache's proxy takes the next as well.
+const GRPC: u16 = 5;
+
 /// The heap and collector of Apache's own start script, at 4 GB.
 const APACHE_JVM: &str = "-Xms4g -Xmx4g -XX:+UseG1GC -XX:G1HeapRegionSize=16m \
     -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0 \
@@ -113,6 +116,8 @@ pub struct Broker {
     pub name_server: String,
     /// What the load needs in its environment to be let in.
     pub client_variables: Vec<(&'static str, String)>,
+    /// Apache listens there only with its proxy.
+    pub grpc: String,
     child: Owned,
     pub dir: TempDir,
 }
@@ -127,13 +132,12 @@ impl Broker {
                 .filter(|(name, _)| !name.to_string_lossy().starts_with("HALFMOON_")),
         );
         serve.args(["serve", "--listen", "127.0.0.1", "--broker-port", "0", "--http-port", "0"]);
-        serve.args(["--grpc-port", "0"]);
+        serve.args(["--grpc-port", &(port + GRPC).to_string()]);
         serve.args(["--namesrv-port", &port.to_string()]).args(flags);
         serve.arg("--data-dir").arg(dir.path().join("data"));
         let is_ready = || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok();
         let child = launch(&mut serve, dir.path(), Signal::KILL, is_ready)?;
-        let (name_server, client_variables) = (format!("127.0.0.1:{port}"), Vec::new());
-        Ok(Self { process: child.process(), name_server, client_variables, child, dir })
+        Ok(Self::at(port, child.process(), child, dir))
     }
 
     /// A Halfmoon that insists on `signed` requests, on `tls`, on both or on neither.
@@ -161,7 +165,11 @@ impl Broker {
     }
 
     /// The script ends both JVMs when its standard input closes, so they never outlive this program.
-    pub fn apache(Apache { version, flush }: Apache, dir: TempDir) -> Result<Self> {
+    pub fn apache(
+        Apache { version, flush }: Apache,
+        dir: TempDir,
+        has_proxy: bool,
+    ) -> Result<Self> {
         let port = free_ports()?;
         let mut script = Command::new("scripts/apache-rocketmq");
         script.arg(version.to_string()).arg(dir.path());
@@ -169,18 +177,19 @@ impl Broker {
         if flush == Flush::Sync {
             script.args(APACHE_SYNC_SETTINGS);
         }
+        script
+            .env("APACHE_GRPC_PORT", if has_proxy { (port + GRPC).to_string() } else { "".into() });
         script.env("APACHE_JAVA_OPTS", APACHE_JVM).stdin(Stdio::piped());
         let is_ready = || log(dir.path()).lines().any(|line| line == "ready");
         let child = launch(&mut script, dir.path(), Signal::TERM, is_ready)?;
         let pid = fs::read_to_string(dir.path().join("broker.pid"))?.trim().parse()?;
         let process = Process(Pid::from_raw(pid).context("broker.pid holds no process id")?);
-        Ok(Self {
-            process,
-            name_server: format!("127.0.0.1:{port}"),
-            client_variables: Vec::new(),
-            child,
-            dir,
-        })
+        Ok(Self::at(port, process, child, dir))
+    }
+
+    fn at(first_port: u16, process: Process, child: Owned, dir: TempDir) -> Self {
+        let [name_server, grpc] = [0, GRPC].map(|nth| format!("127.0.0.1:{}", first_port + nth));
+        Self { process, name_server, client_variables: Vec::new(), grpc, child, dir }
     }
 
     /// Ends it without warning, and keeps its store.
@@ -211,9 +220,9 @@ fn log(dir: &Path) -> String {
     fs::read_to_string(dir.join("output")).unwrap_or_default()
 }
 
-/// The first of five free ports, below the range from which outgoing connections take theirs.
+/// The first of seven free ports, below the range from which outgoing connections take theirs.
 fn free_ports() -> Result<u16> {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-    let mut firsts = (27_000..28_000).step_by(5);
-    firsts.find(|&first| (first..first + 5).all(is_free)).context("found no free ports")
+    let mut firsts = (27_000..28_000).step_by(7);
+    firsts.find(|&first| (first..first + 7).all(is_free)).context("found no free ports")
 }

@@ -60,6 +60,9 @@ impl Lab {
     ) -> Result<Measurement> {
         let measurement = match broker {
             Contender::Halfmoon => self.measure_halfmoon(row, results)?,
+            Contender::Apache(apache) if row.method == Method::Grpc => {
+                self.load(row, &self.start_apache_in_proxy(apache)?, results)?
+            }
             Contender::Apache(apache) => self.measure_apache(row, apache, results)?,
         };
         // Apache repeats a message when a check overtakes its commit. That is noted, and no failure.
@@ -107,12 +110,21 @@ impl Lab {
 
     /// It warms up on every core, so that its compiler is done sooner.
     fn start_apache(&self, apache: Apache) -> Result<Broker> {
-        let (loader, broker) = (&self.loader, Broker::apache(apache, self.new_dir()?)?);
+        let (loader, broker) = (&self.loader, Broker::apache(apache, self.new_dir()?, false)?);
         let plain = self.scale.jvm_warm_up.div_ceil(6);
         for (flags, seconds) in [("--mode plain", plain), ("", plain * 5)] {
             let load = loader.bench(&broker, &loader.cores.all, "warm-up", flags);
             loader.run(&broker, load.lasting(0, seconds.min(self.scale.jvm_warm_up)))?;
         }
+        Ok(broker)
+    }
+
+    /// It has more code to compile, and gets longer for it.
+    fn start_apache_in_proxy(&self, apache: Apache) -> Result<Broker> {
+        let (loader, broker) = (&self.loader, Broker::apache(apache, self.new_dir()?, true)?);
+        let flags = format!("--grpc {}", broker.grpc);
+        let load = loader.bench(&broker, &loader.cores.all, "warm-up", &flags);
+        loader.run(&broker, load.lasting(0, self.scale.jvm_warm_up * 2))?;
         Ok(broker)
     }
 
@@ -189,6 +201,7 @@ impl Lab {
             Method::Secured { .. } => bench("").lasting(warm_up, short),
             Method::Timed(flags) => bench(flags).lasting(warm_up, short),
             Method::Unpinned => loader.bench(broker, &cores.all, name, "").lasting(warm_up, short),
+            Method::Grpc => bench(&format!("--grpc {}", broker.grpc)).lasting(warm_up, medium),
             Method::HalfRate => {
                 let rate = results.latency_rate().context("the headline row is lacking")?;
                 bench(&format!("--rate {rate:.0}")).lasting(warm_up, medium)

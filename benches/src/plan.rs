@@ -36,6 +36,8 @@ pub enum Method {
         signed: bool,
         tls: bool,
     },
+    /// Against an Apache 5 of its own, which runs inside its proxy.
+    Grpc,
     /// The five-minute run, whose store the next two use.
     Sustained,
     Restart,
@@ -110,6 +112,9 @@ pub const ROWS: &[Row] = &[
     Row { name: "credentials-tls", method: Method::Secured { signed: true, tls: true }, lines: &[
         Line("With both", Rate, BesideOwn("unsecured")),
         Line("With both, CPU for each", Cpu, BesideOwn("unsecured")),
+    ] },
+    Row { name: "grpc", method: Method::Grpc, lines: &[
+        Line("1 KiB transactions over gRPC, Apache with its proxy", Rate, Times(3.0, Default)),
     ] },
     Row { name: "start", method: Method::EmptyStart, lines: &[
         Line("Start to first acknowledged send, empty", Start, AtMost(0.3)),

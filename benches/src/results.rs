@@ -127,7 +127,7 @@ impl Results {
     /// The Apache broker that Halfmoon is compared with in this row, once that is known.
     pub fn rival(&self, row: &Row, flush: Flush) -> Option<Apache> {
         match row.method {
-            Method::Timers => Some(Apache { version: Version::Five, flush }),
+            Method::Timers | Method::Grpc => Some(Apache { version: Version::Five, flush }),
             _ => self.faster(flush).map(|(apache, _)| apache),
         }
     }

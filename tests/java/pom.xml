@@ -21,6 +21,7 @@
     <module>load</module>
     <module>tools</module>
     <module>patterns</module>
+    <module>grpc</module>
   </modules>
 
   <properties>

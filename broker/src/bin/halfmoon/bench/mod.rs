@@ -91,7 +91,10 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
 
     let (stop, mut consuming) = (CancellationToken::new(), JoinSet::new());
     for group in 0..workload.groups {
+        let messages = consumers::join(workload, &topics, connect().await?, group).await?;
         if let Some(address) = &workload.grpc {
+            // Joining has created the group, which Apache's proxy does not, and set its start.
+            messages.shutdown().await?;
             for _ in 0..workload.connections {
                 let name = workload.nth_name(group);
                 let member = grpc::Client::consumer(&run, address, &name, &topics).await?;
@@ -99,7 +102,6 @@ async fn measure(run: Arc<Run>, server: &NameServer) -> Result<Report> {
             }
             continue;
         }
-        let messages = consumers::join(workload, &topics, connect().await?, group).await?;
         consuming.spawn(consumers::consume(run.clone(), group.into(), messages, stop.clone()));
     }
     let sender = async |_| Sender::new(&run, &topics, connect().await?).await;
