@@ -182,6 +182,7 @@ $(PYTHON_TOOLS)/cpp-client $(PYTHON_TOOLS)/grpc-python $(PYTHON_TOOLS)/ruff:
 	python3 -m venv --clear $@
 	$@/bin/pip install --quiet --disable-pip-version-check $(PACKAGES) || { rm -r $@; false; }
 
+GRPC_BROKER := halfmoon
 GRPC_SUITES := grpc-java grpc-go grpc-python grpc-node
 .PHONY: $(GRPC_SUITES) grpc-sdks lint-node format-node
 test-all: grpc-sdks
@@ -198,16 +199,16 @@ grpc-java: java-tools
 # These SDKs write their logs under HOME, or where they are told.
 grpc-go:
 	@scripts/require go python
-	tests/with_broker.py halfmoon env rocketmq.client.logRoot=$(abspath target/go-logs) go -C tests/grpc/go test -count=1 .
+	tests/with_broker.py $(GRPC_BROKER) env rocketmq.client.logRoot=$(abspath target/go-logs) go -C tests/grpc/go test -count=1 .
 
 $(PYTHON_TOOLS)/grpc-python: PACKAGES := --requirement tests/grpc/python/requirements.txt
 $(PYTHON_TOOLS)/grpc-python: tests/grpc/python/requirements.txt
 grpc-python: $(PYTHON_TOOLS)/grpc-python
-	tests/with_broker.py halfmoon env HOME=$(abspath $<) $</bin/python -B tests/grpc/python/test_sdk.py -v
+	tests/with_broker.py $(GRPC_BROKER) env HOME=$(abspath $<) $</bin/python -B tests/grpc/python/test_sdk.py -v
 
 grpc-node: tests/grpc/node/node_modules
 	@scripts/require python
-	tests/with_broker.py halfmoon env HOME=$(abspath target/node-logs) node --test --test-force-exit tests/grpc/node/sdk.test.js
+	tests/with_broker.py $(GRPC_BROKER) env HOME=$(abspath target/node-logs) node --test --test-force-exit tests/grpc/node/sdk.test.js
 
 lint-node format-node: %-node: tests/grpc/node/node_modules
 	npm --prefix tests/grpc/node run $*
@@ -220,18 +221,22 @@ $(TOOLS_SUITES): test-tools-%: build java-tools
 	$(MAVEN) test --projects tools --also-make -Drocketmq.version=$*
 
 SECURED_JAVA := $(JAVA_CLIENTS:%=secured-java-%)
-SECURED_CLIENTS = $(MAVEN) test --projects tools --also-make -Dtest=SecuredClients -Dsurefire.failIfNoSpecifiedTests=false
-.PHONY: test-security $(SECURED_JAVA) secured-binary-headers
+SECURED_CLIENTS = $(MAVEN) test --also-make -Dtest=SecuredClients -Dsurefire.failIfNoSpecifiedTests=false
+.PHONY: test-security $(SECURED_JAVA) secured-binary-headers secured-grpc-java
 test-all: test-security
 
-test-security: $(SECURED_JAVA) secured-binary-headers ## Run stock clients and mqadmin with credentials, over TLS where they can
+test-security: $(SECURED_JAVA) secured-binary-headers secured-grpc-java ## Run stock clients and mqadmin with credentials, over TLS where they can
 	$(MAKE) go-client cpp-client BROKER=secured
+	$(MAKE) grpc-go grpc-python grpc-node GRPC_BROKER=secured
 
 $(SECURED_JAVA): secured-java-%: build java-tools
-	$(SECURED_CLIENTS) -Drocketmq.version=$*
+	$(SECURED_CLIENTS) --projects tools -Drocketmq.version=$*
 
 secured-binary-headers: build java-tools
-	$(SECURED_CLIENTS) -Drocketmq.serialize.type=ROCKETMQ
+	$(SECURED_CLIENTS) --projects tools -Drocketmq.serialize.type=ROCKETMQ
+
+secured-grpc-java: build java-tools
+	$(SECURED_CLIENTS) --projects grpc
 
 # The database patterns are behind features, so that nothing else waits for sqlx to compile.
 DATABASES := --locked --package halfmoon-examples --features databases

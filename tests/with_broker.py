@@ -37,7 +37,7 @@ def free_ports() -> range:
 
 
 def add_users(folder: str) -> None:
-    """Its user may create topics, but is no administrator."""
+    """Its user may create topics and groups, but is no administrator."""
 
     def user(*arguments: str) -> str:
         command = [str(BINARY), "user", *arguments, f"--data-dir={folder}"]
@@ -45,9 +45,8 @@ def add_users(folder: str) -> None:
 
     user("add", "root", "--admin")
     os.environ["ACCESS_KEY"], os.environ["SECRET_KEY"] = "tests", user("add", "tests")
-    user("grant", "tests", "administer", "--topic=*")
+    user("grant", "tests", "administer", "--topic=*", "--group=*")
     user("grant", "tests", "observe", "--everything")
-    user("grant", "tests", "subscribe", "--group=*")
 
 
 def start_halfmoon(

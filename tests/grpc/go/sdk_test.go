@@ -23,13 +23,16 @@ const (
 	poll     = 50 * time.Millisecond
 )
 
-var api = "http://" + os.Getenv("API_ADDR") + "/api/"
+// Empty unless the broker has users.
+var user, secret = os.Getenv("ACCESS_KEY"), os.Getenv("SECRET_KEY")
+
+var api = "http://" + user + ":" + secret + "@" + os.Getenv("API_ADDR") + "/api/"
 
 func config(group string) *rmq.Config {
 	return &rmq.Config{
 		Endpoint:      os.Getenv("GRPC_ADDR"),
 		ConsumerGroup: group,
-		Credentials:   &credentials.SessionCredentials{},
+		Credentials:   &credentials.SessionCredentials{AccessKey: user, AccessSecret: secret},
 	}
 }
 

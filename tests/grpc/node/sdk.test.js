@@ -8,17 +8,23 @@ import { ConsumeResult, Producer, PushConsumer, SimpleConsumer } from "rocketmq-
 // The SDK does not export its names for these.
 const COMMIT = 1;
 const ROLLBACK = 2;
-const config = { endpoints: process.env.GRPC_ADDR, namespace: "" };
+// Absent unless the broker has users.
+const { ACCESS_KEY: accessKey, SECRET_KEY: accessSecret } = process.env;
+const sessionCredentials = accessKey && { accessKey, accessSecret };
+const config = { endpoints: process.env.GRPC_ADDR, namespace: "", sessionCredentials };
 // Only a fault takes this long.
 const patiently = { timeout: 120_000 };
 
 async function api(path, body) {
-  const post = {
-    method: "POST",
-    headers: { "content-type": "application/json" },
+  const request = {
+    method: body ? "POST" : "GET",
+    headers: {
+      "content-type": "application/json",
+      authorization: `Basic ${btoa(`${accessKey}:${accessSecret}`)}`,
+    },
     body: JSON.stringify(body),
   };
-  const response = await fetch(`http://${process.env.API_ADDR}/api/${path}`, body && post);
+  const response = await fetch(`http://${process.env.API_ADDR}/api/${path}`, request);
   assert.ok(response.ok, `${path}: ${response.status}`);
   return response.json();
 }

@@ -1,5 +1,6 @@
 """Drives Halfmoon with the unmodified RocketMQ 5 Python SDK. Run it with `make grpc-python`."""
 
+import base64
 import json
 import os
 import time
@@ -21,7 +22,9 @@ from rocketmq import (
     TransactionResolution,
 )
 
-CONFIG = ClientConfiguration(os.environ["GRPC_ADDR"], Credentials())
+# Empty unless the broker has users.
+USER, SECRET = os.environ.get("ACCESS_KEY", ""), os.environ.get("SECRET_KEY", "")
+CONFIG = ClientConfiguration(os.environ["GRPC_ADDR"], Credentials(USER, SECRET))
 # Only a fault takes this long.
 DEADLINE = 120
 
@@ -29,7 +32,9 @@ DEADLINE = 120
 def api(path, body=None):
     data = None if body is None else json.dumps(body).encode()
     url = f"http://{os.environ['API_ADDR']}/api/{path}"
-    with urlopen(Request(url, data, {"Content-Type": "application/json"})) as response:
+    basic = base64.b64encode(f"{USER}:{SECRET}".encode()).decode()
+    headers = {"Content-Type": "application/json", "Authorization": f"Basic {basic}"}
+    with urlopen(Request(url, data, headers)) as response:
         return json.load(response)
 
 

@@ -14,6 +14,7 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.MessageListener;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
@@ -27,14 +28,23 @@ final class Sdk implements Closeable {
   private static final ClientServiceProvider PROVIDER = ClientServiceProvider.loadService();
 
   final Halfmoon broker;
-  private final ClientConfiguration configuration;
+  private ClientConfiguration configuration;
   private final List<Closeable> clients = new CopyOnWriteArrayList<>();
 
-  Sdk() throws IOException {
-    broker =
-        Halfmoon.start(
-            List.of(), List.of("--first-check=1s", "--check-interval=2s", "--delay-levels=100ms"));
+  Sdk(String... moreFlags) throws IOException {
+    List<String> flags = new ArrayList<>(List.of(moreFlags));
+    flags.addAll(List.of("--first-check=1s", "--check-interval=2s", "--delay-levels=100ms"));
+    broker = Halfmoon.start(List.of(), flags);
     configuration = ClientConfiguration.newBuilder().setEndpoints(broker.grpc()).build();
+  }
+
+  /** Has the clients that are made from now on sign their calls. */
+  void signAs(String user, String secret) {
+    configuration =
+        ClientConfiguration.newBuilder()
+            .setEndpoints(broker.grpc())
+            .setCredentialProvider(new StaticSessionCredentialsProvider(user, secret))
+            .build();
   }
 
   static MessageBuilder message(String topic, String body) {
