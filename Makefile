@@ -4,7 +4,7 @@ MAVEN := mvn --batch-mode --no-transfer-progress --file tests/java/pom.xml
 JAVA_CLIENTS := 4.9.8 5.5.1
 FLASH_SALES := $(JAVA_CLIENTS:%=flash-sale-%)
 
-.PHONY: help run build bench test test-all test-rust $(FLASH_SALES)
+.PHONY: help run build tested-broker bench test test-all test-rust $(FLASH_SALES)
 .PHONY: lint lint-rust lint-shell lint-java format rust-tools java-tools
 
 help: ## List these commands
@@ -16,6 +16,11 @@ run: build ## Build and start the broker; ARGS="..." passes flags
 build: rust-tools ## Build target/release/halfmoon
 	cargo build --release --locked --package halfmoon
 
+# The suites run the binary in HALFMOON_BIN, or else the one that the Rust tests run, since a release
+# build takes minutes.
+tested-broker: rust-tools
+	$(if $(HALFMOON_BIN),,cargo test --workspace --locked --test cli --no-run)
+
 test: test-rust $(FLASH_SALES) ## Run the Rust tests, and the flash sale and conformance suite on each Java client
 
 test-all: test ## Run those and the slower suites
@@ -23,7 +28,7 @@ test-all: test ## Run those and the slower suites
 test-rust: rust-tools
 	cargo test --workspace --locked
 
-$(FLASH_SALES): flash-sale-%: build java-tools
+$(FLASH_SALES): flash-sale-%: tested-broker java-tools
 	$(MAVEN) test --projects flash-sale --also-make -Drocketmq.version=$*
 
 bench: build java-tools ## Measure beside Apache RocketMQ, in half an hour; ARGS=--help says more
@@ -86,9 +91,9 @@ test-all: test-console
 lint: lint-console
 format: format-console
 
-test-console: build console/node_modules
+test-console: tested-broker console/node_modules
 	@scripts/require chromium
-	cargo build --locked --package halfmoon --example troubled_shop
+	cargo build --workspace --locked --example troubled_shop
 	npm --prefix console test
 
 lint-console format-console: %-console: console/node_modules
@@ -110,8 +115,9 @@ java-tools:
 .PHONY: test-million
 test-all: test-million
 
-test-million: rust-tools
-	cargo test --release --locked --package halfmoon --test cli -- --ignored --nocapture million
+test-million: export HALFMOON_BIN ?= $(abspath target/release/halfmoon)
+test-million: $(if $(HALFMOON_BIN),rust-tools,build)
+	cargo test --workspace --locked --test cli -- --ignored --nocapture million
 
 test-all: test-client-halfmoon test-client-apache
 
@@ -148,7 +154,7 @@ clients: $(CLIENT_SUITES) ## Run the Java, Spring, Go and C++ clients' suites; B
 clients-on-apache:
 	$(MAKE) clients BROKER=apache
 
-$(CLIENT_SUITES): $(if $(filter apache,$(BROKER)),java-tools,$(if $(HALFMOON_BIN),,build))
+$(CLIENT_SUITES): $(if $(filter apache,$(BROKER)),java-tools,tested-broker)
 
 $(CONFORMANCE): conformance-%: java-tools
 	$(MAVEN) test --projects conformance --also-make -Drocketmq.version=$* -Dbroker=$(BROKER)
@@ -191,7 +197,7 @@ format: format-node
 
 grpc-sdks: $(GRPC_SUITES) ## Run the RocketMQ 5 SDKs' suites: Java, Go, Python and Node
 
-$(GRPC_SUITES): $(if $(HALFMOON_BIN),,build)
+$(GRPC_SUITES): tested-broker
 
 grpc-java: java-tools
 	$(MAVEN) test --projects grpc --also-make
@@ -217,7 +223,7 @@ TOOLS_SUITES := $(JAVA_CLIENTS:%=test-tools-%)
 .PHONY: $(TOOLS_SUITES)
 test-all: $(TOOLS_SUITES)
 
-$(TOOLS_SUITES): test-tools-%: build java-tools
+$(TOOLS_SUITES): test-tools-%: tested-broker java-tools
 	$(MAVEN) test --projects tools --also-make -Drocketmq.version=$*
 
 SECURED_JAVA := $(JAVA_CLIENTS:%=secured-java-%)
@@ -229,13 +235,13 @@ test-security: $(SECURED_JAVA) secured-binary-headers secured-grpc-java ## Run s
 	$(MAKE) go-client cpp-client BROKER=secured
 	$(MAKE) grpc-go grpc-python grpc-node GRPC_BROKER=secured
 
-$(SECURED_JAVA): secured-java-%: build java-tools
+$(SECURED_JAVA): secured-java-%: tested-broker java-tools
 	$(SECURED_CLIENTS) --projects tools -Drocketmq.version=$*
 
-secured-binary-headers: build java-tools
+secured-binary-headers: tested-broker java-tools
 	$(SECURED_CLIENTS) --projects tools -Drocketmq.serialize.type=ROCKETMQ
 
-secured-grpc-java: build java-tools
+secured-grpc-java: tested-broker java-tools
 	$(SECURED_CLIENTS) --projects grpc
 
 # The database patterns are behind features, so that nothing else waits for sqlx to compile.
@@ -255,14 +261,15 @@ patterns-rust: database-servers
 $(JAVA_PATTERNS): patterns-java-%: database-servers java-tools
 	$(MAVEN) test --projects patterns --also-make -Drocketmq.version=$*
 
-bench-patterns: database-servers ## Measure merged updates on one PostgreSQL row
+bench-patterns: export HALFMOON_BIN ?= $(abspath target/release/halfmoon)
+bench-patterns: $(if $(HALFMOON_BIN),,build) database-servers ## Measure merged updates on one PostgreSQL row
 	cargo bench $(DATABASES) --bench hot_row
 
 lint-patterns: rust-tools
 	@scripts/require clippy
 	cargo clippy $(DATABASES) --all-targets -- -D warnings
 
-database-servers: $(if $(HALFMOON_BIN),rust-tools,build)
+database-servers: tested-broker
 	@scripts/require postgres mariadb
 
 FUZZ_SECONDS := 10

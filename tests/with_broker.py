@@ -19,7 +19,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = ROOT / os.environ.get("HALFMOON_BIN", "target/release/halfmoon")
+BINARY = ROOT / os.environ.get("HALFMOON_BIN", "target/debug/halfmoon")
 HOST = "127.0.0.1"
 DELAY_LEVELS = "1s 4s" + " 1s" * 16
 PORTS = 6

@@ -10,7 +10,7 @@ import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 
 const built = (path) => fileURLToPath(new URL(`../../target/${path}`, import.meta.url));
-const BINARY = process.env.HALFMOON_BIN ?? built("release/halfmoon");
+const BINARY = process.env.HALFMOON_BIN ?? built("debug/halfmoon");
 const PATIENCE_MS = 90_000;
 
 export async function eventually(what, hasHappened) {

@@ -67,7 +67,7 @@ impl Broker {
     }
 
     pub async fn resume(&mut self) {
-        let binary = env::var_os("HALFMOON_BIN").unwrap_or("target/release/halfmoon".into());
+        let binary = env::var_os("HALFMOON_BIN").unwrap_or("target/debug/halfmoon".into());
         let log = self.folder.path().join("log");
         let port = |offset: u16| (self.first_port + offset).to_string();
         let mut serve = Command::new(repository().join(binary));

@@ -16,7 +16,7 @@ import java.util.Map;
 public final class Halfmoon implements Broker {
   private static final Path BINARY =
       Folders.REPOSITORY.resolve(
-          System.getenv().getOrDefault("HALFMOON_BIN", "target/release/halfmoon"));
+          System.getenv().getOrDefault("HALFMOON_BIN", "target/debug/halfmoon"));
 
   private final Ports ports = Ports.free();
   private final Path folder;
@@ -37,7 +37,7 @@ public final class Halfmoon implements Broker {
   /** Starts it with a {@code broker.conf} and further flags for {@code halfmoon serve}. */
   public static Halfmoon start(List<String> brokerConf, List<String> flags) throws IOException {
     if (!Files.isExecutable(BINARY)) {
-      throw new IOException(BINARY + " is missing; run `make build` or set HALFMOON_BIN");
+      throw new IOException(BINARY + " is missing; run `cargo build` or set HALFMOON_BIN");
     }
     Halfmoon halfmoon = new Halfmoon(Folders.scratch("halfmoon"), flags);
     Files.write(halfmoon.folder.resolve("broker.conf"), brokerConf);
