@@ -174,6 +174,7 @@ lint-go:
 	@scripts/require go
 	! gofmt -d tests/go tests/grpc/go | grep .
 	go -C tests/go vet .
+	go -C tests/go/tls vet .
 	go -C tests/grpc/go vet .
 
 lint-python: $(PYTHON_TOOLS)/ruff
@@ -228,10 +229,10 @@ $(TOOLS_SUITES): test-tools-%: tested-broker java-tools
 
 SECURED_JAVA := $(JAVA_CLIENTS:%=secured-java-%)
 SECURED_CLIENTS = $(MAVEN) test --also-make -Dtest=SecuredClients -Dsurefire.failIfNoSpecifiedTests=false
-.PHONY: test-security $(SECURED_JAVA) secured-binary-headers secured-grpc-java
+.PHONY: test-security $(SECURED_JAVA) secured-binary-headers secured-grpc-java secured-go
 test-all: test-security
 
-test-security: $(SECURED_JAVA) secured-binary-headers secured-grpc-java ## Run stock clients and mqadmin with credentials, over TLS where they can
+test-security: $(SECURED_JAVA) secured-binary-headers secured-grpc-java secured-go ## Run stock clients and mqadmin with credentials, over TLS where they can
 	$(MAKE) go-client cpp-client BROKER=secured
 	$(MAKE) grpc-go grpc-python grpc-node GRPC_BROKER=secured
 
@@ -240,6 +241,10 @@ $(SECURED_JAVA): secured-java-%: tested-broker java-tools
 
 secured-binary-headers: tested-broker java-tools
 	$(SECURED_CLIENTS) --projects tools -Drocketmq.serialize.type=ROCKETMQ
+
+secured-go: tested-broker
+	@scripts/require go python
+	tests/with_broker.py tls-only go -C tests/go/tls test -count=1 .
 
 secured-grpc-java: tested-broker java-tools
 	$(SECURED_CLIENTS) --projects grpc

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Runs a command beside a fresh broker on loopback, whose retries and checks take seconds.
 
-Usage: tests/with_broker.py halfmoon|secured|apache COMMAND...
+Usage: tests/with_broker.py halfmoon|secured|tls-only|apache COMMAND...
 
 The command finds the broker in NAMESRV_ADDR and BROKER_ADDR, and which it is in BROKER.
 `secured` is a Halfmoon that has users, and gives the command one in ACCESS_KEY and SECRET_KEY.
+`tls-only` is the same, but refuses plain text.
 Halfmoon's gRPC port and HTTP API are in GRPC_ADDR and API_ADDR.
 """
 
@@ -50,10 +51,10 @@ def add_users(folder: str) -> None:
 
 
 def start_halfmoon(
-    folder: str, namesrv: int, http: int, grpc: int, broker: int
+    folder: str, namesrv: int, http: int, grpc: int, broker: int, tls: str
 ) -> subprocess.Popen[str]:
     ports = [f"--namesrv-port={namesrv}", f"--broker-port={broker}", f"--http-port={http}"]
-    ports.append(f"--grpc-port={grpc}")
+    ports += [f"--grpc-port={grpc}", f"--tls={tls}"]
     waits = ["--first-check=2s", "--check-interval=3s", f"--delay-levels={DELAY_LEVELS}"]
     process = subprocess.Popen(
         [BINARY, "serve", f"--data-dir={folder}", f"--listen={HOST}", *ports, *waits],
@@ -88,7 +89,7 @@ def start_apache(folder: str, namesrv: int, broker: int) -> subprocess.Popen[str
 
 
 def main(arguments: list[str]) -> int:
-    if len(arguments) < 2 or arguments[0] not in ("halfmoon", "secured", "apache"):
+    if len(arguments) < 2 or arguments[0] not in ("halfmoon", "secured", "tls-only", "apache"):
         sys.exit(__doc__)
     namesrv, http, _vip, grpc, broker, _replication = free_ports()
     os.environ["BROKER"] = "apache" if arguments[0] == "apache" else "halfmoon"
@@ -97,10 +98,11 @@ def main(arguments: list[str]) -> int:
     os.environ["GRPC_ADDR"] = f"{HOST}:{grpc}"
     os.environ["API_ADDR"] = f"{HOST}:{http}"
     with tempfile.TemporaryDirectory() as folder:
-        if arguments[0] == "secured":
+        if arguments[0] in ("secured", "tls-only"):
             add_users(folder)
         if os.environ["BROKER"] == "halfmoon":
-            process = start_halfmoon(folder, namesrv, http, grpc, broker)
+            tls = "required" if arguments[0] == "tls-only" else "optional"
+            process = start_halfmoon(folder, namesrv, http, grpc, broker, tls)
         else:
             process = start_apache(folder, namesrv, broker)
         try:
