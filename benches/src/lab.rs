@@ -201,7 +201,10 @@ impl Lab {
             Method::Secured { .. } => bench("").lasting(warm_up, short),
             Method::Timed(flags) => bench(flags).lasting(warm_up, short),
             Method::Unpinned => loader.bench(broker, &cores.all, name, "").lasting(warm_up, short),
-            Method::Grpc => bench(&format!("--grpc {}", broker.grpc)).lasting(warm_up, medium),
+            // Even a quick run needs this long, since a cold proxy takes seconds to deliver anything.
+            Method::Grpc => {
+                bench(&format!("--grpc {}", broker.grpc)).lasting(warm_up, medium.max(10))
+            }
             Method::HalfRate => {
                 let rate = results.latency_rate().context("the headline row is lacking")?;
                 bench(&format!("--rate {rate:.0}")).lasting(warm_up, medium)
