@@ -21,7 +21,7 @@ const topic = "orders"
 type commitsWhenChecked struct{}
 
 func (commitsWhenChecked) ExecuteLocalTransaction(*primitive.Message) primitive.LocalTransactionState {
-	return primitive.UnknowState
+	return primitive.UnkonwnState
 }
 
 func (commitsWhenChecked) CheckLocalTransaction(*primitive.MessageExt) primitive.LocalTransactionState {
