@@ -31,7 +31,7 @@ test-rust: rust-tools
 $(FLASH_SALES): flash-sale-%: tested-broker java-tools
 	$(MAVEN) test --projects flash-sale --also-make -Drocketmq.version=$*
 
-bench: build java-tools ## Measure beside Apache RocketMQ, in half an hour; ARGS=--help says more
+bench: build java-tools ## Measure beside Apache RocketMQ, in 40 minutes; ARGS=--help says more
 	$(MAVEN) --quiet compile dependency:copy-dependencies --projects load -Drocketmq.version=5.5.1
 	cargo run --locked --package halfmoon-benches -- $(ARGS)
 

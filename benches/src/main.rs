@@ -51,7 +51,7 @@ struct Options {
     #[arg(long)]
     quick: bool,
     /// Begin no row after this many minutes
-    #[arg(long, default_value_t = 31)]
+    #[arg(long, default_value_t = 45)]
     minutes: u32,
     /// Where the stores and the saved measurements go
     #[arg(long, default_value = "target/bench")]
