@@ -292,3 +292,18 @@ lint-fuzz:
 
 test-limits: rust-tools
 	cargo test --workspace --locked --test cli -- --ignored --nocapture limits:: pressure::
+
+.PHONY: test-faults
+test-all: test-faults
+ROUNDS := 100
+FAULTS := tests/java/faults/target/5.5.1
+
+# The hosts, their links and every process end with the namespaces that `unshare` makes.
+test-faults: $(if $(HALFMOON_BIN),,build) java-tools ## Put three nodes through ROUNDS=100 faults; SEED=N repeats an order
+	@scripts/require ip
+	$(MAVEN) --quiet compile dependency:copy-dependencies --projects faults -Drocketmq.version=5.5.1
+	rm -rf $(FAULTS)/run
+	unshare --map-root-user --net --mount-proc --pid --kill-child \
+		java -Xmx256m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Drocketmq.log.root=$(FAULTS)/run \
+		-Drocketmq.log.level=WARN -cp '$(FAULTS)/classes:$(FAULTS)/dependency/*' halfmoon.faults.Faults \
+		$(or $(HALFMOON_BIN),target/release/halfmoon) $(FAULTS)/run $(ROUNDS) $(or $(SEED),$$$$)

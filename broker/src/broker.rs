@@ -1,5 +1,7 @@
 //! What front ends share: the way to propose a change, and the ways to read.
 
+use std::sync::Arc;
+
 use halfmoon_protocol::{Name, QueueOffset};
 use halfmoon_store::tables::Deed;
 use halfmoon_store::{Queue, Store};
@@ -28,7 +30,9 @@ pub const COMMAND_BYTES: usize = 256;
 pub struct Broker {
     pub settings: Settings,
     pub addresses: Addresses,
-    pub ports: Ports,
+    pub ports: Arc<Ports>,
+    /// The nodes that this broker leads, if it is replicated.
+    pub cluster: Option<crate::cluster::Group>,
     pub store: Store,
     pub access: Access,
     pub clients: Clients,
@@ -40,7 +44,7 @@ pub struct Broker {
     pub job_started: Notify,
     pub traffic: Traffic,
     pub tuning: Tuning,
-    pub warnings: Warnings,
+    pub warnings: Arc<Warnings>,
     pub vitals: Vitals,
     pub writer: writer::Queue,
     /// Everything that may still propose. The writer is stopped only after these have ended.
@@ -62,7 +66,7 @@ impl Broker {
     pub fn new(
         settings: Settings,
         addresses: Addresses,
-        ports: Ports,
+        ports: Arc<Ports>,
         store: Store,
         writer: writer::Queue,
     ) -> Self {
@@ -74,7 +78,8 @@ impl Broker {
             leases: Default::default(),
             traffic: Traffic::since(writer::now()),
             tuning: Tuning::new(settings.policy.clone()),
-            warnings: Warnings::default(),
+            warnings: ports.warnings.clone(),
+            cluster: None,
             settings,
             addresses,
             ports,

@@ -11,6 +11,7 @@ mod arrivals;
 mod broker;
 mod checker;
 mod clients;
+mod cluster;
 mod disk;
 mod grpc;
 mod http;
@@ -34,6 +35,7 @@ mod writer;
 
 pub use access::new_secret;
 pub use admin::StoredUsers;
+pub use cluster::ClusterError;
 pub use halfmoon_store::OpenError;
 pub use server::{Addresses, RunError, Server, StartError};
-pub use settings::{Policy, Settings, TlsMode, TlsSettings};
+pub use settings::{ClusterSettings, Policy, Settings, TlsMode, TlsSettings};

@@ -38,7 +38,30 @@ pub struct Settings {
     pub name_servers: Vec<String>,
     /// What sends must leave free of the disk, if not a share of its size.
     pub disk_reserve: Option<u64>,
+    pub cluster: ClusterSettings,
     pub policy: Policy,
+}
+
+/// How a broker is replicated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterSettings {
+    /// The nodes, as `HOST:PORT`. With none, the broker runs alone.
+    pub nodes: Vec<String>,
+    /// Where this node listens for the others.
+    pub port: u16,
+    pub secret_file: Option<PathBuf>,
+    /// How long a node that is stopping relays on for its clients.
+    pub drain: Duration,
+    /// How far a node may fall behind before it needs a whole new copy.
+    pub log_bytes: u64,
+}
+
+impl Default for ClusterSettings {
+    fn default() -> Self {
+        // Stock clients look their routes up every 30 s.
+        let drain = Duration::from_secs(35);
+        Self { nodes: Vec::new(), port: 9878, secret_file: None, drain, log_bytes: 4 << 30 }
+    }
 }
 
 /// How connections are encrypted, on every port. Each path names a PEM file.
@@ -99,6 +122,7 @@ impl Default for Settings {
             auto_create_topics: true,
             name_servers: Vec::new(),
             disk_reserve: None,
+            cluster: ClusterSettings::default(),
             policy: Policy::default(),
         }
     }

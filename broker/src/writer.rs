@@ -16,13 +16,13 @@ use tokio::sync::oneshot;
 use crate::rules::{Command, Effect, Outcome, Refusal, State, Tally, Tick};
 
 /// A larger batch would save no syncs worth having, and keep its first reply waiting.
-const BATCH_BYTES: usize = 4 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
 /// How much may wait for the writer before new sends are refused.
 const QUEUE_BYTES: usize = 64 << 20;
 /// How much may wait before nothing more is read. The difference is room for what is never refused.
 const FULL_BYTES: usize = 128 << 20;
 /// Bounds how late a timer fires after the clock has been set forward.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+pub const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// The broker's clock.
 pub fn now() -> Timestamp {
@@ -53,14 +53,23 @@ pub struct Durable {
 #[derive(Clone)]
 pub struct Queue {
     /// `None` asks the writer to stop.
-    sender: mpsc::Sender<Option<Submission>>,
+    send: Arc<dyn Fn(Option<Submission>) + Send + Sync>,
     queued_bytes: Arc<AtomicUsize>,
 }
 
 impl Queue {
+    pub fn to(send: impl Fn(Option<Submission>) + Send + Sync + 'static) -> Self {
+        Self { send: Arc::new(send), queued_bytes: Arc::default() }
+    }
+
+    /// For whoever stands in for the writer, once submissions of this size are durable.
+    pub fn note_done(&self, bytes: usize) {
+        self.queued_bytes.fetch_sub(bytes, Relaxed);
+    }
+
     pub fn push(&self, submission: Submission) {
         self.queued_bytes.fetch_add(submission.bytes, Relaxed);
-        _ = self.sender.send(Some(submission));
+        (self.send)(Some(submission));
     }
 
     /// Whether the disk has fallen so far behind that no new work should be started.
@@ -87,13 +96,13 @@ impl Queue {
 
     /// A guard whose end stops the writer, once that has finished everything queued before.
     pub fn close_on_drop(&self) -> impl Drop + use<> {
-        struct Closer(mpsc::Sender<Option<Submission>>);
+        struct Closer(Queue);
         impl Drop for Closer {
             fn drop(&mut self) {
-                _ = self.0.send(None);
+                (self.0.send)(None);
             }
         }
-        Closer(self.sender.clone())
+        Closer(self.clone())
     }
 }
 
@@ -106,11 +115,8 @@ pub struct Writer {
 impl Writer {
     pub fn new(state: State) -> (Self, Queue) {
         let (sender, receiver) = mpsc::channel();
-        let queued_bytes = Arc::<AtomicUsize>::default();
-        (
-            Self { state, receiver, queued_bytes: queued_bytes.clone() },
-            Queue { sender, queued_bytes },
-        )
+        let queue = Queue::to(move |submission| _ = sender.send(submission));
+        (Self { state, receiver, queued_bytes: queue.queued_bytes.clone() }, queue)
     }
 
     /// Blocks until the queue is closed or a write fails. `release` gets each durable batch.

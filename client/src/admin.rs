@@ -15,6 +15,7 @@
 //! # }
 //! ```
 
+mod cluster;
 mod connector;
 mod health;
 mod operations;

@@ -39,18 +39,7 @@ impl Store {
         let links = TempDir::new_in(dir.join(OUTGOING))?;
         let copy = links.path();
 
-        let upkeep = self.0.upkeep.lock();
-        Checkpoint::new(&self.0.db.rocks)?.create_checkpoint(copy.join("db"))?;
-        // The mark is written before RocksDB is, so it covers the checkpoint.
-        let end = read_mark(&dir.join("mark"))?;
-        fs::create_dir(copy.join("log"))?;
-        for number in upkeep.oldest_file..=end.segment {
-            fs::hard_link(segment_path(dir, number), segment_path(copy, number))?;
-        }
-        drop(upkeep);
-
-        fs::write(copy.join("format"), format_line())?;
-        fs::write(copy.join("mark"), encode_mark(end))?;
+        let end = self.link_into(copy)?;
         if with_keys {
             copy_folder(&dir.join(KEYS), &copy.join(KEYS))?;
         }
@@ -67,6 +56,35 @@ impl Store {
             files.iter().map(|(_, bytes)| BLOCK_BYTES + bytes.next_multiple_of(BLOCK_BYTES));
         let bytes = entries.sum::<u64>() + 2 * BLOCK_BYTES;
         Ok(Backup { links, files, bytes, current: Box::new(io::empty()) })
+    }
+
+    /// Makes `copy`, on the same file system, a data directory with all that has been committed. It
+    /// shares the files that never change.
+    pub fn copy_to(&self, copy: &Path) -> Result<()> {
+        fs::create_dir_all(copy)?;
+        let end = self.link_into(copy)?;
+        let path = segment_path(copy, end.segment);
+        let mut shared = File::open(&path)?.take(end.offset.into());
+        fs::remove_file(&path)?;
+        io::copy(&mut shared, &mut File::create(path)?)?;
+        Ok(())
+    }
+
+    /// Gives the end of the journal, whose last segment is still being written to.
+    fn link_into(&self, copy: &Path) -> Result<Address> {
+        let (dir, upkeep) = (&self.0.dir, self.0.upkeep.lock());
+        Checkpoint::new(&self.0.db.rocks)?.create_checkpoint(copy.join("db"))?;
+        // The mark is written before RocksDB is, so it covers the checkpoint.
+        let end = read_mark(&dir.join("mark"))?;
+        fs::create_dir(copy.join("log"))?;
+        for number in upkeep.oldest_file..=end.segment {
+            fs::hard_link(segment_path(dir, number), segment_path(copy, number))?;
+        }
+        drop(upkeep);
+
+        fs::write(copy.join("format"), format_line())?;
+        fs::write(copy.join("mark"), encode_mark(end))?;
+        Ok(end)
     }
 }
 

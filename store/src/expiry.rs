@@ -23,7 +23,7 @@ pub(crate) struct Expiry {
     /// `None` releases the record.
     kept: BTreeMap<Position, Option<Chunk>>,
     pub kept_bytes: usize,
-    buckets: Vec<Range<u64>>,
+    pub buckets: Vec<Range<u64>>,
 }
 
 impl Expiry {

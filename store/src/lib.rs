@@ -7,6 +7,7 @@
 mod backup;
 mod catalog;
 mod db;
+mod digest;
 mod expiry;
 pub mod format;
 mod index;

@@ -41,6 +41,10 @@ pub enum OpenError {
     NotOurs { dir: PathBuf },
     #[error("a restore or repair into {dir} did not finish; empty it, and run that again")]
     Unfinished { dir: PathBuf },
+    #[error(
+        "{dir} belongs to a node of a cluster, and cannot be changed alone; start it with --cluster, or see \"When a majority is lost\" in docs/cluster.md"
+    )]
+    OfACluster { dir: PathBuf },
     #[error("cannot use {dir}: {cause}; check its permissions or pass a different --data-dir")]
     Unusable { dir: PathBuf, cause: io::Error },
     #[error("cannot open the store in {dir}: {cause}; {}", cause.remedy())]

@@ -113,6 +113,14 @@ impl Writer {
         self.batch.chunk_bytes + self.expiry.kept_bytes + 64 * self.batch.rows.len()
     }
 
+    /// Whether the batch deletes rows wholesale. Reads see those until it is committed.
+    pub fn deletes_ranges(&self) -> bool {
+        let deletes = |it: &Change| matches!(it, Change::DeleteTopic(_) | Change::DeleteGroup(_));
+        self.batch.catalog.iter().any(deletes)
+            || !self.expiry.buckets.is_empty()
+            || self.head.log_start > self.committed.log_start
+    }
+
     pub fn append(&mut self, record: &Record) -> Position {
         let position = self.head.next_position;
         self.head.next_position = position.next();

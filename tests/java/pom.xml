@@ -19,6 +19,7 @@
     <module>spring</module>
     <module>flash-sale</module>
     <module>load</module>
+    <module>faults</module>
     <module>tools</module>
     <module>patterns</module>
     <module>grpc</module>

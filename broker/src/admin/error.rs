@@ -57,6 +57,8 @@ pub enum AdminError {
     #[error("a broker takes its first user only over loopback; run this on the broker's machine")]
     FirstUserFromAfar,
     #[error(transparent)]
+    Member(#[from] crate::cluster::MemberError),
+    #[error(transparent)]
     Failed(#[from] Failure),
 }
 
@@ -93,6 +95,7 @@ impl AdminError {
             Self::NoSuchTransaction(_) => NotFound,
             Self::AmbiguousId(_) => Conflict,
             Self::FirstUserFromAfar => Forbidden,
+            Self::Member(error) => error.code(),
             Self::Failed(Failure::Refused(refusal)) => match refusal {
                 Refusal::NoSuchTopic(_)
                 | Refusal::NoSuchGroup(_)

@@ -5,6 +5,7 @@
 
 mod audit;
 mod backup;
+mod cluster;
 mod content;
 mod counts;
 mod dead_letters;

@@ -36,6 +36,7 @@ pub struct Survey {
     pub retention: RetentionSurvey,
     /// Whether sends are being refused because the disk has fallen behind.
     pub is_overloaded: bool,
+    pub cluster: Option<api::Cluster>,
 }
 
 #[derive(Default)]
@@ -109,6 +110,7 @@ impl Admin {
         let (clients, earlier) = (&self.broker.clients, self.broker.vitals.minute_ago());
         let is_overloaded = self.broker.writer.is_overloaded();
         let mut survey = Survey { now: now(), is_overloaded, ..Survey::default() };
+        survey.cluster = self.broker.cluster.as_ref().and_then(|it| it.last_status());
         let groups = store.catalog().groups.sorted();
         for group in groups.iter().filter(|group| !is_tools_group(&group.name)) {
             survey.groups.push(GroupSurvey {

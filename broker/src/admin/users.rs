@@ -59,7 +59,7 @@ pub struct StoredUsers(State);
 impl StoredUsers {
     /// Opens the data directory `dir`, or creates it. No broker can start there meanwhile.
     pub fn open(dir: &Path) -> std::result::Result<Self, OpenError> {
-        let state = State::recover(halfmoon_store::open(dir, now())?, now());
+        let state = State::recover(crate::cluster::open_alone(dir)?, now());
         state.map(Self).map_err(|cause| OpenError::Store { dir: dir.into(), cause })
     }
 

@@ -19,7 +19,6 @@ mod wire;
 
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::door::Call;
@@ -28,7 +27,7 @@ use crate::broker::Broker;
 use crate::ports::{self, Protocol};
 
 /// Accepts connections until `stop`.
-pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: CancellationToken) {
+pub async fn serve(listener: ports::Listener, broker: Arc<Broker>, stop: CancellationToken) {
     let served = broker.clone();
     let serve = move |stream| connection::serve(stream, served.clone());
     ports::serve(listener, Protocol::Grpc, broker, stop, serve).await;

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::extract::{Caller, Filtered};
 use super::guard::*;
 use super::openapi::{Operation, Returns, Routes};
-use super::{health, sign_in, users};
+use super::{cluster, health, sign_in, users};
 use crate::access::{Need, Resource};
 use crate::admin::{Admin, AdminError};
 
@@ -58,6 +58,11 @@ pub fn routes() -> Routes {
         .add("GET /api/identity", ANY_USER, "Say who is asking", sign_in::identity)
         .add("POST /api/sign-in", ANYONE, "Exchange credentials for a cookie", sign_in::sign_in)
         .add("POST /api/sign-out", ANYONE, "End the cookie's sign-in", sign_in::sign_out)
+        .add("GET /api/cluster", OBSERVER, "List the cluster's nodes", cluster::show)
+        .add("POST /api/cluster/nodes", ADMINISTRATOR, "Take in an empty node", cluster::add)
+        .add("DELETE /api/cluster/nodes/{address}", ADMINISTRATOR, "Remove a node", cluster::remove)
+        .add("POST /api/cluster/transfer", ADMINISTRATOR, "Begin a change of leader", cluster::transfer)
+        .add("POST /api/cluster/digests", ADMINISTRATOR, "Have every node hash its state", cluster::digests)
 }
 
 async fn topics(State(admin): State<Admin>) -> Answer<Vec<api::Topic>> {

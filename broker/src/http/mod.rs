@@ -2,12 +2,13 @@
 //! as JSON. The types are in [`halfmoon_protocol::api`].
 
 mod api;
+mod cluster;
 mod console;
 mod extract;
 mod guard;
 mod health;
 mod openapi;
-mod problem;
+pub mod problem;
 mod same_origin;
 mod sign_in;
 mod users;
@@ -24,7 +25,6 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
@@ -42,7 +42,7 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(120);
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
 /// Answers requests until `stop`, and gives those under way a moment to finish.
-pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: CancellationToken) {
+pub async fn serve(listener: ports::Listener, broker: Arc<Broker>, stop: CancellationToken) {
     let hosts = same_origin::Hosts::new(&broker);
     let app = console::routes(health::routes(api::routes()))
         .described_at("/api/openapi.json")
@@ -55,7 +55,7 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: Cancellatio
         .await;
 }
 
-async fn serve_one(stream: Stream, app: Router) {
+pub async fn serve_one(stream: Stream, app: Router) {
     let (link, app) = (stream.link().clone(), TowerToHyperService::new(app));
     let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(ConnectInfo(link.peer));

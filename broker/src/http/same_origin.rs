@@ -49,8 +49,9 @@ impl Hosts {
         Self { advertised, access: broker.access.clone() }
     }
 
-    fn contains(&self, host: &str) -> bool {
-        let mut names = self.advertised.as_deref().into_iter().chain(["localhost"]);
+    fn contains(&self, host: &str, link: Option<&Arc<Link>>) -> bool {
+        let relay = link.and_then(|link| link.relay.as_ref()?.host.as_deref());
+        let mut names = self.advertised.as_deref().into_iter().chain(relay).chain(["localhost"]);
         host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
             || names.any(|name| name.eq_ignore_ascii_case(host))
     }
@@ -59,14 +60,15 @@ impl Hosts {
         let text =
             |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = text("host").unwrap_or_default();
-        let is_known = host.parse().is_ok_and(|it: Authority| self.contains(it.host()));
+        let link = request.extensions().get::<Arc<Link>>();
+        let is_known = host.parse().is_ok_and(|it: Authority| self.contains(it.host(), link));
         if !is_known && self.access.is_open() {
             return Some(
                 "the broker does not answer to this host name; use its IP address, localhost, or \
                  the name that it was given with --advertise",
             );
         }
-        let is_tls = request.extensions().get::<Arc<Link>>().is_some_and(|link| link.is_tls);
+        let is_tls = link.is_some_and(|link| link.is_tls);
         let scheme = if is_tls { "https" } else { "http" };
         let is_ours = |origin: &str| origin.eq_ignore_ascii_case(&format!("{scheme}://{host}"));
         let same_origin = text("origin").is_none_or(is_ours)

@@ -7,6 +7,7 @@ mod authority;
 mod buffers;
 mod certificates;
 mod plain_text;
+mod relayed;
 mod seats;
 mod stream;
 
@@ -17,15 +18,19 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use self::buffers::Pool;
 pub use self::buffers::Share;
 pub use self::certificates::{CertificateError, Certificates};
+pub use self::relayed::{Advertised, Origin, Relayed};
 use self::seats::{Seat, Seats};
 pub use self::stream::{Link, Stream};
 use crate::broker::Broker;
+use crate::warnings::Warnings;
 use crate::{Settings, TlsMode};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
@@ -36,16 +41,25 @@ const TLS_FIRST_BYTE: u8 = 0x16;
 const HTTP_CONNECTIONS: usize = 512;
 
 /// What a port speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Protocol {
     Remoting,
     Http,
     Grpc,
 }
 
+/// Where a front end's connections come from.
+pub enum Listener {
+    Port(TcpListener),
+    /// The nodes of a cluster, which have accepted them.
+    Relayed(mpsc::UnboundedReceiver<Relayed>),
+}
+
 /// What the ports share.
 pub struct Ports {
     pub certificates: Arc<Certificates>,
+    pub warnings: Arc<Warnings>,
+    tls: TlsMode,
     clients: Arc<Seats>,
     operators: Arc<Seats>,
     trusted_buffers: Arc<Pool>,
@@ -67,6 +81,8 @@ impl Ports {
         }
         Ok(Self {
             certificates: Certificates::load(settings)?.into(),
+            warnings: Arc::default(),
+            tls: settings.tls.mode,
             clients: Seats::new(settings.max_connections.min(files / 2)),
             operators: Seats::new(HTTP_CONNECTIONS.min(files / 8)),
             trusted_buffers: Pool::new(64 << 10, 512 << 20),
@@ -83,20 +99,40 @@ impl Ports {
 }
 
 /// Accepts connections until `stop`, and runs `serve_one` for each in a task of its own.
-pub async fn serve<Served: Future<Output = ()> + Send>(
-    listener: TcpListener,
+pub async fn serve<Served: Future<Output = ()> + Send + 'static>(
+    listener: Listener,
     protocol: Protocol,
     broker: Arc<Broker>,
     stop: CancellationToken,
     serve_one: impl FnOnce(Stream) -> Served + Clone + Send + 'static,
 ) {
-    let Ports { clients, operators, .. } = &broker.ports;
+    let (ports, tasks) = (broker.ports.clone(), broker.tasks.clone());
+    match listener {
+        Listener::Port(port) => accept(port, protocol, ports, tasks, stop, serve_one).await,
+        Listener::Relayed(mut arrivals) => {
+            while let Some(Some(relayed)) = stop.run_until_cancelled(arrivals.recv()).await {
+                tasks.spawn(serve_one.clone()(Stream::relayed(relayed, stop.child_token())));
+            }
+        }
+    }
+}
+
+/// Like [`serve`], for a port that may have no broker behind it.
+pub async fn accept<Served: Future<Output = ()> + Send>(
+    listener: TcpListener,
+    protocol: Protocol,
+    ports: Arc<Ports>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+    serve_one: impl FnOnce(Stream) -> Served + Clone + Send + 'static,
+) {
+    let Ports { clients, operators, warnings, .. } = &*ports;
     let seats = if protocol == Protocol::Http { operators } else { clients };
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let (socket, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
-                broker.warnings.count_closed("that could not be accepted", error);
+                warnings.count_closed("that could not be accepted", error);
                 sleep(Duration::from_millis(100)).await;
                 continue;
             }
@@ -104,11 +140,11 @@ pub async fn serve<Served: Future<Output = ()> + Send>(
         let closing = stop.child_token();
         let Some(seat) = seats.take(closing.clone()) else {
             let why = format_args!("{} are open; raise --max-connections", seats.limit);
-            broker.warnings.count_closed("over the limit", why);
+            warnings.count_closed("over the limit", why);
             continue;
         };
-        let (shared, serve_one) = (broker.clone(), serve_one.clone());
-        broker.tasks.spawn(async move {
+        let (shared, serve_one) = (ports.clone(), serve_one.clone());
+        tasks.spawn(async move {
             // Boxed, so that an idle connection's task keeps no room for a handshake.
             let greeting = Box::pin(greet(socket, seat, protocol, &shared));
             match closing.run_until_cancelled(timeout(HANDSHAKE_PATIENCE, greeting)).await {
@@ -128,7 +164,7 @@ async fn greet(
     mut socket: TcpStream,
     seat: Seat,
     protocol: Protocol,
-    broker: &Broker,
+    ports: &Ports,
 ) -> io::Result<Option<Stream>> {
     let mut first = [0];
     let (Ok(1), Ok(peer), Ok(local)) =
@@ -139,8 +175,8 @@ async fn greet(
     _ = socket.set_nodelay(true);
     let link = Link::new(peer, local, first == [TLS_FIRST_BYTE], seat);
     if link.is_tls {
-        Stream::secured(socket, link, broker.ports.certificates.acceptor(protocol)).await.map(Some)
-    } else if broker.settings.tls.mode == TlsMode::Required {
+        Stream::secured(socket, link, ports.certificates.acceptor(protocol)).await.map(Some)
+    } else if ports.tls == TlsMode::Required {
         _ = plain_text::refuse(&mut socket, protocol).await;
         linger(socket).await;
         Err(io::Error::other("it spoke plain text, and --tls is required"))

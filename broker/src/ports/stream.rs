@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
 use super::seats::Seat;
+use super::{Advertised, Origin, Relayed};
 
 /// rustls asks the socket for 4 KiB at a time, which would be a system call for every few messages.
 const TLS_READ_BYTES: usize = 32 << 10;
@@ -26,21 +27,31 @@ pub struct Link {
     pub is_tls: bool,
     /// Fires when the broker stops, or wants this connection gone.
     pub closing: CancellationToken,
+    /// The node that accepted it, in a cluster. Its seat is there.
+    pub relay: Option<Box<Advertised>>,
     is_trusted: AtomicBool,
-    seat: Seat,
+    seat: Option<Seat>,
 }
 
 impl Link {
     pub(super) fn new(peer: SocketAddr, local: SocketAddr, is_tls: bool, seat: Seat) -> Arc<Self> {
         let closing = seat.closing.clone();
-        Arc::new(Self { peer, local, is_tls, closing, is_trusted: false.into(), seat })
+        Arc::new(Self {
+            peer,
+            local,
+            is_tls,
+            closing,
+            relay: None,
+            is_trusted: false.into(),
+            seat: Some(seat),
+        })
     }
 
     /// Lifts the limits of a stranger, because a request on this connection has been let in.
     pub fn trust(&self) {
         if !self.is_trusted() {
             self.is_trusted.store(true, Relaxed);
-            self.seat.keep();
+            self.seat.iter().for_each(Seat::keep);
         }
     }
 
@@ -57,12 +68,20 @@ pub struct Stream {
 
 enum Socket {
     Plain(TcpStream),
+    Relayed(DuplexStream),
     Tls(Box<TlsStream<BufReader<TcpStream>>>),
 }
 
 impl Stream {
     pub(super) fn plain(socket: TcpStream, link: Arc<Link>) -> Self {
         Self { socket: Socket::Plain(socket), link }
+    }
+
+    pub(super) fn relayed(Relayed { origin, pipe }: Relayed, closing: CancellationToken) -> Self {
+        let Origin { peer, local, is_tls, advertised } = origin;
+        let (relay, is_trusted) = (Some(advertised.into()), false.into());
+        let link = Link { peer, local, is_tls, closing, relay, is_trusted, seat: None };
+        Self { socket: Socket::Relayed(pipe), link: link.into() }
     }
 
     pub(super) async fn secured(
@@ -87,6 +106,7 @@ impl Stream {
     fn writer(&mut self) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
         Pin::new(match &mut self.socket {
             Socket::Plain(socket) => socket,
+            Socket::Relayed(pipe) => pipe,
             Socket::Tls(socket) => socket,
         })
     }
@@ -100,6 +120,7 @@ impl AsyncRead for Stream {
     ) -> Poll<io::Result<()>> {
         let socket = match &mut self.socket {
             Socket::Plain(socket) => return Pin::new(socket).poll_read(context, buffer),
+            Socket::Relayed(pipe) => return Pin::new(pipe).poll_read(context, buffer),
             Socket::Tls(socket) => socket,
         };
         // Each read gives one record. Gathering all that have arrived lets their commands share a

@@ -23,7 +23,6 @@ mod transactions;
 
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::dispatch::Reply;
@@ -33,7 +32,7 @@ use crate::broker::Broker;
 use crate::ports::{self, Protocol};
 
 /// Accepts connections until `stop`.
-pub async fn serve(listener: TcpListener, broker: Arc<Broker>, stop: CancellationToken) {
+pub async fn serve(listener: ports::Listener, broker: Arc<Broker>, stop: CancellationToken) {
     let shared = broker.clone();
     let serve_one = move |stream| connection::serve(stream, shared);
     ports::serve(listener, Protocol::Remoting, broker, stop, serve_one).await;

@@ -16,7 +16,7 @@ use super::Rejection;
 use crate::access::Denied;
 use crate::broker::Broker;
 use crate::clients::Peer;
-use crate::ports::Link;
+use crate::ports::{Advertised, Link};
 use crate::reads::Delivery;
 
 /// The region that clients write into their traces. They skip a message that names none.
@@ -43,8 +43,9 @@ pub struct Session {
 impl Session {
     pub fn new(broker: Arc<Broker>, peer: Arc<Peer>, link: Arc<Link>) -> Self {
         let (settings, local) = (&broker.settings, link.local);
-        let port = settings.advertised_port.unwrap_or(broker.addresses.broker.port());
-        let host = settings.advertised_host.as_ref();
+        let own = || Advertised::of(settings, broker.addresses);
+        let Advertised { host, port } = link.relay.as_deref().cloned().unwrap_or_else(own);
+        let host = host.as_ref();
         let ip = host.map_or(Ok(local.ip().to_canonical()), |host| host.parse());
         let advertised = match (&ip, host) {
             (Err(_), Some(name)) => format!("{name}:{port}"),

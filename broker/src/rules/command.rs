@@ -1,4 +1,6 @@
 //! The list of all commands. To add one, give a struct a [`Rule`] and name it below.
+//!
+//! The nodes of a cluster send each other commands by their place in the list, so a new one goes last.
 
 use halfmoon_protocol::Position;
 use serde::{Deserialize, Serialize};

@@ -16,6 +16,7 @@ mod holds;
 mod jobs;
 mod leases;
 mod locks;
+mod memory;
 mod open_halves;
 mod owed;
 mod progress;
@@ -49,6 +50,7 @@ pub use self::leases::{
     Receipt, ReleaseLeases, SORTED_AT_ONCE, SortRetries, Standing, Supply, Terms, UpdateLease,
 };
 pub use self::locks::{LockQueues, UnlockQueues};
+pub use self::memory::Memory;
 pub use self::open_halves::FileYoungHalves;
 pub use self::owed::{CountOwed, Owed, UnlessOwed};
 pub use self::progress::{CommitOffsets, MoveOffsets, StartOffset};
@@ -114,7 +116,13 @@ pub enum Trouble {
 impl State {
     /// Takes up where the store's last durable batch left off.
     pub fn recover(store: Writer, now: Timestamp) -> halfmoon_store::Result<Self> {
-        let (policy, halves, timers_from, counts, effects, tallies) = Default::default();
+        Self::resume(store, Memory { now, ..Memory::default() })
+    }
+
+    /// Like [`recover`](Self::recover), with the [`memory`](Self::memory) of that batch.
+    pub fn resume(store: Writer, memory: Memory) -> halfmoon_store::Result<Self> {
+        let Memory { now, policy, steady_from } = memory;
+        let (halves, timers_from, counts, effects, tallies) = Default::default();
         let (users, ledgers) = Default::default();
         let sweep = store.get::<Sweeps>(&())?.unwrap_or_default();
         let mut state = Self {
@@ -131,7 +139,7 @@ impl State {
             tallies,
         };
         state.recover_users()?;
-        state.recover_open_halves()?;
+        state.recover_open_halves(steady_from)?;
         state.recover_ledgers()?;
         Ok(state)
     }
@@ -167,13 +175,19 @@ impl State {
 
     /// Makes everything applied so far durable. After an error this state must not be used again.
     pub fn commit(&mut self) -> halfmoon_store::Result<Vec<Effect>> {
-        self.write_counts()?;
-        self.write_ledgers();
+        self.write_gathered()?;
         let young_from = self.halves.oldest_young().unwrap_or(self.store.next_position());
         self.store.set_young_from(young_from);
         let grown = self.store.commit()?;
         self.effects.extend(grown.into_iter().map(Effect::Arrival));
         Ok(std::mem::take(&mut self.effects))
+    }
+
+    /// Puts into the batch what rules gather in order to write it once.
+    fn write_gathered(&mut self) -> halfmoon_store::Result<()> {
+        self.write_counts()?;
+        self.write_ledgers();
+        Ok(())
     }
 
     fn note(&mut self, position: Position, what: Happening) {
@@ -203,6 +217,8 @@ impl Rule for SetPolicy {
     type Output = ();
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
+        // A young half is rebuilt under the policy of the day.
+        state.file_young_halves();
         state.policy = self.0;
         Ok(())
     }

@@ -5,8 +5,8 @@
 //! remembers where the young ones begin, and a restart finds them by reading the log from there.
 //! No other rule can tell the two places apart.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -22,7 +22,8 @@ use super::{Effect, Rule, State, Stop};
 
 /// Also bounds how much of the log a restart reads.
 const YOUNG_FOR: Duration = Duration::from_secs(1);
-const MOST_YOUNG: usize = 1 << 16;
+/// A half is not young once this many records have followed it.
+const MOST_YOUNG: u64 = 1 << 16;
 /// How long a resend can join its first half.
 const RESEND_WINDOW: Duration = Duration::from_secs(60);
 
@@ -58,8 +59,11 @@ pub(super) struct OpenHalves {
     young: VecDeque<(Position, Option<OpenTransaction>)>,
     /// When the last of those was stored.
     youngest_at: Timestamp,
-    /// The open halves that a resend could join, by fingerprint.
+    /// The open halves that a resend could join: the newest with each fingerprint, and any others.
     joinable: HashMap<u64, Position>,
+    shadowed: BTreeSet<(u64, Position)>,
+    /// No half before this position can be joined, for the clock has been set since.
+    pub steady_from: Position,
     /// When the halves before this position are all too old to join, and can be forgotten.
     next_sweep: (Timestamp, Position),
 }
@@ -94,12 +98,31 @@ impl OpenHalves {
         Some(taken)
     }
 
+    fn make_joinable(&mut self, fingerprint: u64, position: Position) {
+        if let Some(other) = self.joinable.insert(fingerprint, position) {
+            self.joinable.insert(fingerprint, other.max(position));
+            self.shadowed.insert((fingerprint, other.min(position)));
+        }
+    }
+
     fn make_unjoinable(&mut self, fingerprint: u64, position: Position) {
         if let Entry::Occupied(entry) = self.joinable.entry(fingerprint)
             && *entry.get() == position
         {
             entry.remove();
+            let older = (fingerprint, Position(0))..(fingerprint, position);
+            if let Some(&next) = self.shadowed.range(older).next_back() {
+                self.shadowed.remove(&next);
+                self.joinable.insert(fingerprint, next.1);
+            }
+        } else {
+            self.shadowed.remove(&(fingerprint, position));
         }
+    }
+
+    pub fn forget_before(&mut self, next_position: Position) {
+        (self.joinable, self.shadowed, self.next_sweep, self.youngest_at) = Default::default();
+        self.steady_from = next_position;
     }
 }
 
@@ -124,14 +147,16 @@ impl State {
 
     /// Adds the half that was appended last.
     pub(super) fn add_open_half(&mut self, position: Position, open: OpenTransaction) {
-        self.halves.joinable.insert(open.fingerprint, position);
+        if position >= self.halves.steady_from {
+            self.halves.make_joinable(open.fingerprint, position);
+        }
         // Halves grow up in order, so after the clock has been set back this one would wait for the others.
         if open.stored_at < std::mem::replace(&mut self.halves.youngest_at, open.stored_at) {
             self.file_young_halves();
         }
         if matches!(open.next, NextStep::Check(at) if at >= open.stored_at + YOUNG_FOR) {
             self.halves.young.push_back((position, Some(open)));
-            if self.halves.young.len() > MOST_YOUNG {
+            while self.halves.oldest_young().is_some_and(|it| position.0 - it.0 > MOST_YOUNG) {
                 self.move_young_to_tables(0);
             }
         } else {
@@ -173,12 +198,13 @@ impl State {
         let (sweep_at, too_old) = self.halves.next_sweep;
         if sweep_at <= self.now {
             self.halves.joinable.retain(|_, position| *position >= too_old);
+            self.halves.shadowed.retain(|(_, position)| *position >= too_old);
             self.halves.joinable.shrink_to_fit();
             self.halves.next_sweep = (self.now + RESEND_WINDOW, self.store.next_position());
         }
     }
 
-    fn file_young_halves(&mut self) {
+    pub(super) fn file_young_halves(&mut self) {
         while self.halves.oldest_young().is_some() {
             self.move_young_to_tables(0);
         }
@@ -230,14 +256,15 @@ impl State {
         }
     }
 
-    pub(super) fn recover_open_halves(&mut self) -> Result<()> {
+    pub(super) fn recover_open_halves(&mut self, steady_from: Position) -> Result<()> {
+        self.halves.steady_from = steady_from;
         let store = self.store().clone();
         for row in store.scan_backwards::<OpenTransactions>(tables::all()) {
             let (position, open) = row?;
-            if open.stored_at + RESEND_WINDOW <= self.now {
+            if position < steady_from || open.stored_at + RESEND_WINDOW <= self.now {
                 break;
             }
-            self.halves.joinable.entry(open.fingerprint).or_insert(position);
+            self.halves.make_joinable(open.fingerprint, position);
         }
         for record in store.reader().records_from(self.store.young_from()) {
             let (position, record) = record?;

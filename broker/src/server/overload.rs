@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
+use crate::ports::Listener;
 use crate::{Server, Settings, remoting};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -86,7 +87,7 @@ async fn a_stalled_writer_sheds_sends_and_nothing_else_and_its_queue_is_bounded(
     let (broker, stop) = (server.broker().clone(), CancellationToken::new());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(remoting::serve(listener, broker.clone(), stop.clone()));
+    tokio::spawn(remoting::serve(Listener::Port(listener), broker.clone(), stop.clone()));
 
     let mut sender = TcpStream::connect(address).await.unwrap();
     for _ in 0..16 {

@@ -1,6 +1,7 @@
 //! The `halfmoon` binary, run as users run it.
 
 mod bench;
+mod cluster;
 mod config;
 mod conventions;
 mod dlq;

@@ -11,6 +11,7 @@ mod lessee;
 mod operator;
 mod owed;
 mod repairs;
+mod replicas;
 mod retention;
 mod retries;
 mod stored;

@@ -120,8 +120,10 @@ impl World {
 
     /// Applies a command, and leaves its batch open.
     pub fn stage<P: Proposal>(&mut self, proposal: P) -> Result<P::Output, Refusal> {
+        // As it would reach another node.
+        let bytes = postcard::to_stdvec::<halfmoon::rules::Command>(&proposal.into()).unwrap();
         let now = self.now;
-        self.state().apply(proposal.into(), now).unwrap().map(P::output)
+        self.state().apply(postcard::from_bytes(&bytes).unwrap(), now).unwrap().map(P::output)
     }
 
     pub fn apply_command(&mut self, command: rules::Command) -> Result<rules::Outcome, Refusal> {

@@ -101,4 +101,10 @@ pub enum Act {
     Expire,
     /// A backup was begun.
     Backup,
+    /// A node was taken into the cluster.
+    AddNode,
+    /// A node was removed from the cluster.
+    RemoveNode,
+    /// The cluster's leader was asked to hand over.
+    TransferLeadership,
 }

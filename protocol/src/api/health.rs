@@ -169,4 +169,6 @@ pub enum FindingKind {
     FillingDisk,
     /// Syncs take long.
     SlowDisk,
+    /// A node of the cluster does not answer.
+    NodeAway,
 }

@@ -3,6 +3,7 @@
 //! Instants are milliseconds since the epoch, and durations are milliseconds.
 
 mod audit;
+mod cluster;
 mod counts;
 mod dead_letters;
 mod filter;
@@ -19,6 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::audit::*;
+pub use self::cluster::*;
 pub use self::counts::*;
 pub use self::dead_letters::*;
 pub use self::filter::*;

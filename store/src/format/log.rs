@@ -79,7 +79,7 @@ enum HeadContent<'a> {
 }
 
 impl Record {
-    fn encode(&self, output: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, output: &mut Vec<u8>) {
         let (content, body) = match &self.content {
             Content::Redelivery(first) => (HeadContent::Redelivery(*first), &[][..]),
             Content::Original(Original { message, due, half }) => {

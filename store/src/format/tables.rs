@@ -114,6 +114,8 @@ tables! {
     28 BroadcastTopics: TopicId => ();
     /// A queue with nothing on its way has no row.
     29 PendingCounts: Queue => PendingCount;
+    /// On a node of a cluster, how much of the replicated log has been applied, in the broker's terms.
+    60 Replication: () => bytes::Bytes;
 
     /// What a group that leases has open above its offset.
     30 Leases: (GroupId, Queue) => Ledger;

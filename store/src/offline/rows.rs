@@ -23,6 +23,7 @@ const MADE_ANEW: &[u8] = &[
     QueueStarts::PREFIX,
     KeptKeys::PREFIX,
     KeptTotals::PREFIX,
+    Replication::PREFIX,
 ];
 
 #[derive(Default)]

@@ -50,6 +50,7 @@ pub(super) fn diagnose(survey: &Survey) -> Vec<Finding> {
     let checks = [conflicts, oldest_backlog, filling_disk, slow_disk];
     findings.extend(checks.iter().filter_map(|check| check(survey)));
     findings.extend(retention::findings(survey));
+    findings.extend(nodes_away(survey));
     findings.sort_by_key(|finding| (finding.severity, finding.kind));
     findings
 }
@@ -83,6 +84,18 @@ fn transactions(group: &Name, of: &Unsettled) -> impl Iterator<Item = Finding> {
             (count(number, "transaction"), if number == 1 { "is" } else { "are" });
         let bound = if is_sample && kind == Kind::StuckTransactions { "At least " } else { "" };
         finding(severity, kind, format!("{bound}{subject} of {group} {verb} {why}"), remedy)
+    })
+}
+
+fn nodes_away(survey: &Survey) -> impl Iterator<Item = Finding> {
+    let remedy = "Start it, with an empty data directory if its disk is lost, or see why it cannot \
+                  be reached. If it is gone for good, run `halfmoon cluster remove`.";
+    survey.cluster.iter().flat_map(move |cluster| {
+        let severity = if cluster.spare_nodes == 0 { Critical } else { Warning };
+        cluster.nodes.iter().filter_map(move |node| {
+            let summary = format!("The node {} is away: {}", node.address, node.trouble.as_ref()?);
+            Some(finding(severity, Kind::NodeAway, summary, remedy))
+        })
     })
 }
 

@@ -53,5 +53,6 @@ metrics! {
     KEPT_BYTES "halfmoon_kept_bytes" "Their size"
     LOST "halfmoon_expired_unconsumed_total" "Messages that expired before they were consumed"
     OVERLOADED "halfmoon_overloaded" "1 while sends are refused because the disk is behind"
+    SPARE_NODES "halfmoon_cluster_spare_nodes" "Nodes that the cluster can lose and still serve"
     FINDINGS "halfmoon_doctor_findings" "What halfmoon doctor finds"
 }

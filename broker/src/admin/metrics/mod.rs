@@ -195,6 +195,7 @@ impl Admin {
         sheet.counter(LOST, &[("reason", "lapsed_hold")], retention.lost_by_groups);
         sheet.counter(LOST, &[("reason", "unread_topic")], retention.lost_unread);
         sheet.histogram(SYNCS, &[], &self.broker.vitals.totals().syncs, &SYNC_BOUNDS, 1e6);
+        survey.cluster.iter().for_each(|it| sheet.gauge(SPARE_NODES, &[], it.spare_nodes));
         sheet.gauge(OVERLOADED, &[], survey.is_overloaded.into());
         sheet.gauge(
             PERMISSION,

@@ -5,6 +5,7 @@
 
 mod audit;
 mod bench;
+mod cluster;
 mod config;
 mod consume;
 mod context;
@@ -83,6 +84,7 @@ enum Command {
     Verify(storage::Verify),
     Restore(storage::Restore),
     Repair(storage::Repair),
+    Cluster(cluster::Cluster),
     Bench(bench::Bench),
     #[command(subcommand)]
     Migrate(migrate::Migrate),
@@ -123,6 +125,7 @@ impl Command {
             Self::Verify(verify) => verify.run(),
             Self::Restore(restore) => restore.run(),
             Self::Repair(repair) => repair.run(),
+            Self::Cluster(cluster) => cluster.run().await,
             Self::Bench(bench) => bench.run().await,
             Self::Migrate(migrate) => migrate.run().await,
             Self::Config(command) => command.run(),

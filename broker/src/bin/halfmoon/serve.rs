@@ -16,6 +16,9 @@ use crate::config::Sources;
 use crate::examples;
 use crate::terminal::{Paint, Plain, say};
 
+/// A node says for itself who leads and whom it cannot reach.
+const QUIET_LIBRARIES: &str = "openraft=off,raft_log=warn,chunked_wal=warn";
+
 /// Run a broker, with its name server and HTTP API
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
@@ -76,7 +79,10 @@ pub fn start_logging(filter: &str) -> Result<()> {
         return Err(invalid());
     }
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_new(format!("info,{filter}")).map_err(|_| invalid())?)
+        .with_env_filter(
+            EnvFilter::try_new(format!("info,{QUIET_LIBRARIES},{filter}"))
+                .map_err(|_| invalid())?,
+        )
         .with_writer(io::stderr)
         .with_ansi(AutoStream::choice(&io::stderr()) != ColorChoice::Never)
         .with_target(false)

@@ -195,16 +195,20 @@ impl State {
 
     /// Ends the holds whose time is over. A lease that runs out is a failure, and was its own wait.
     pub(in crate::rules) fn lapse_leases(&mut self) -> Result<(), Stop> {
-        for _ in 0..LAPSES_PER_TICK {
+        let mut lapsed = 0;
+        while lapsed < LAPSES_PER_TICK {
             let first = self.ledgers.deadlines.first().copied();
             let Some((deadline, (id, queue))) = first.filter(|&(at, _)| at <= self.now) else {
                 break;
             };
             let group = self.store.catalog().groups.numbered(id).cloned();
-            match group {
-                Some(group) => self.lapse_one(&group, queue, deadline)?,
-                None => _ = self.ledgers.deadlines.pop_first(),
-            }
+            // A deleted group's deadlines do not count, since a restart would have forgotten them.
+            let Some(group) = group else {
+                self.ledgers.deadlines.pop_first();
+                continue;
+            };
+            self.lapse_one(&group, queue, deadline)?;
+            lapsed += 1;
         }
         Ok(())
     }

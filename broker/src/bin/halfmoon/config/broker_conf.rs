@@ -38,7 +38,8 @@ const APPLIED: &[(&str, &str)] = &[
 const NO_TLS_OUT: &str = "asks for TLS to name servers, but Halfmoon registers in plain text";
 const NO_TLS_FILE: &str = "names a file that Halfmoon does not read, so copy its lines here";
 const CLIENT_AUTH: &str = "tls.server.need.client.auth";
-const NO_REPLICAS: &str = "asks for replication, but Halfmoon runs as a single node";
+const NO_REPLICAS: &str =
+    "asks for Apache's replication, but Halfmoon has its own, in docs/cluster.md";
 const NO_PERMISSIONS: &str = "asks to refuse reads or writes, but Halfmoon would allow both";
 
 /// Keys about security and replication: the values that ask for nothing, and what others ask for.

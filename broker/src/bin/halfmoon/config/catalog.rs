@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
-use halfmoon::{Settings, TlsMode};
+use halfmoon::{ClusterSettings, Settings, TlsMode};
 use halfmoon_protocol::Name;
 use serde_json::{Value, json};
 
@@ -188,6 +188,44 @@ pub const CATALOG: &[Setting] = &[
         get: |settings| json!(settings.name_servers.join(",")),
     },
     Setting {
+        name: "cluster",
+        value_name: "HOST[:PORT],...",
+        help: "The nodes that replicate this broker, this one included",
+        set: |settings, text| list(text, node_address).map(|nodes| settings.cluster.nodes = nodes),
+        get: |settings| json!(settings.cluster.nodes.join(",")),
+    },
+    Setting {
+        name: "cluster-secret-file",
+        value_name: "FILE",
+        help: "Holds the secret by which those nodes know each other",
+        set: |settings, text| {
+            settings.cluster.secret_file = (!text.is_empty()).then(|| text.into());
+            Ok(())
+        },
+        get: |settings| json!(settings.cluster.secret_file.as_ref().map(|it| it.to_string_lossy())),
+    },
+    Setting {
+        name: "cluster-port",
+        value_name: "PORT",
+        help: "The port that they reach this node on",
+        set: |settings, text| port(text).map(|port| settings.cluster.port = port),
+        get: |settings| json!(settings.cluster.port),
+    },
+    Setting {
+        name: "cluster-drain",
+        value_name: "DURATION",
+        help: "How long a node that is stopping serves on while its clients find the others",
+        set: |settings, text| times::parse_wait(text).map(|wait| settings.cluster.drain = wait),
+        get: |settings| json!(times::duration(settings.cluster.drain)),
+    },
+    Setting {
+        name: "cluster-log-size",
+        value_name: "SIZE",
+        help: "How far a node may fall behind before it needs a whole new copy",
+        set: |settings, text| size(text, 1).map(|bytes| settings.cluster.log_bytes = bytes),
+        get: |settings| json!(ByteSize(settings.cluster.log_bytes).to_string()),
+    },
+    Setting {
         name: "auto-create-topics",
         value_name: SWITCH,
         help: "Let a send create its topic",
@@ -351,8 +389,18 @@ fn joined(host: &str, port: Option<u16>) -> String {
     }
 }
 
+fn address(text: &str, usual_port: u16) -> Result<String> {
+    host_and_port(text.trim()).map(|(host, port)| joined(&host, port.or(Some(usual_port))))
+}
+
+fn list(text: &str, read: fn(&str) -> Result<String>) -> Result<Vec<String>> {
+    text.split([';', ',']).filter(|item| !item.trim().is_empty()).map(read).collect()
+}
+
 fn name_servers(text: &str) -> Result<Vec<String>> {
-    let servers = text.split([';', ',']).map(str::trim).filter(|server| !server.is_empty());
-    let with_port = |(host, port): (String, Option<u16>)| joined(&host, port.or(Some(9876)));
-    servers.map(|server| host_and_port(server).map(with_port)).collect()
+    list(text, |server| address(server, 9876))
+}
+
+pub fn node_address(text: &str) -> Result<String> {
+    address(text, ClusterSettings::default().port)
 }

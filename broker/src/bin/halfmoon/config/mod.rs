@@ -19,6 +19,7 @@ use halfmoon::Settings;
 use tracing::{info, warn};
 
 use self::broker_conf::{Key, Outcome};
+pub use self::catalog::node_address;
 pub use self::catalog::switch;
 use self::catalog::{CATALOG, SWITCH};
 use self::given::{Given, nearest, refuse};
