@@ -16,6 +16,21 @@ run: build ## Build and start the broker; ARGS="..." passes flags
 build: rust-tools ## Build target/release/halfmoon
 	cargo build --release --locked --package halfmoon
 
+INSTALLS := test-install-archive test-install-cargo test-install-client
+.PHONY: dist test-install $(INSTALLS)
+
+dist: ## Write target/dist/halfmoon-*.tar.gz, with one static binary; see docs/install.md
+	@scripts/require cargo c++ libclang
+	scripts/dist
+
+# Not part of test-all, because it compiles RocksDB twice.
+test-install: $(INSTALLS) ## Install in each documented way outside the checkout, and use the result
+
+test-install-archive: dist
+
+$(INSTALLS): test-install-%:
+	scripts/test-install $*
+
 # The suites run the binary in HALFMOON_BIN, or else the one that the Rust tests run, since a release
 # build takes minutes.
 tested-broker: rust-tools
