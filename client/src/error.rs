@@ -56,7 +56,10 @@ pub enum RequestError {
         remark: String,
     },
     /// The answer was not what the protocol says it should be.
-    #[error("the answer from {address} cannot be read ({reason}); is it a RocketMQ server?")]
+    #[error(
+        "the answer from {address} cannot be read ({reason}); check that this is a RocketMQ port, \
+         such as the name server's 9876"
+    )]
     Unreadable {
         /// The server's address.
         address: Name,

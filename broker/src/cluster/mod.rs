@@ -16,6 +16,7 @@ mod node;
 mod office;
 mod proposer;
 mod raft;
+mod secret;
 
 use std::io;
 use std::path::{Path, PathBuf};

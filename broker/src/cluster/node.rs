@@ -27,7 +27,6 @@ use crate::ports::Protocol;
 use crate::server::{INDEX_EVERY, Premises, TEND_JOURNAL_EVERY, permit_no_users};
 use crate::{Settings, warnings};
 
-const SECRET_CHARACTERS: usize = 32;
 const WATCH_LEADER_EVERY: Duration = Duration::from_millis(20);
 const RECLAIM_EVERY: Duration = Duration::from_secs(30);
 const WARM_CHANNELS_EVERY: Duration = Duration::from_secs(2);
@@ -87,14 +86,8 @@ pub(super) struct Report {
 
 impl Storage {
     pub fn open(settings: &Settings) -> Result<Self, ClusterError> {
-        let path = settings.cluster.secret_file.clone().ok_or(ClusterError::NoSecret)?;
-        let secret = match std::fs::read_to_string(&path) {
-            Ok(text) => text.trim_start_matches('\u{feff}').trim().to_owned(),
-            Err(cause) => return Err(ClusterError::SecretFile { path, cause }),
-        };
-        if secret.chars().count() < SECRET_CHARACTERS {
-            return Err(ClusterError::ShortSecret(path));
-        }
+        let path = settings.cluster.secret_file.as_ref().ok_or(ClusterError::NoSecret)?;
+        let secret = super::secret::read(path)?;
         let dialer =
             Dialer::new(&secret, settings.broker_name.clone()).map_err(io::Error::other)?;
         let (log, machine) = raft::open(&settings.data_dir, settings.cluster.log_bytes)?;

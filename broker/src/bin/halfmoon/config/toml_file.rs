@@ -10,12 +10,17 @@ use super::{Given, broker_conf, nearest, refuse};
 
 pub fn parse(text: &str, file: &str) -> Result<Vec<Given>> {
     let line_ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
-    let place = |at: usize| format!("{file}:{}", line_ends.partition_point(|&end| end < at) + 1);
+    let line = |at: usize| line_ends.partition_point(|&end| end < at);
+    let place = |at: usize| format!("{file}:{}", line(at) + 1);
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+        let at = error.span().unwrap_or_default().start;
+        let cause = match text.lines().nth(line(at)).and_then(look_alike) {
+            Some(it) => format!("it has U+{:04X} '{it}', which only looks like ASCII", it as u32),
+            None => error.message().trim().replace('\n', ", "),
+        };
         anyhow!(
-            "{}: this is not TOML ({}); write each line like first-check = \"6s\"",
-            place(error.span().unwrap_or_default().start),
-            error.message().trim().replace('\n', ", ")
+            "{}: this is not TOML ({cause}); write each line like first-check = \"6s\"",
+            place(at)
         )
     })?;
     let mut entries = Vec::from_iter(table);
@@ -39,6 +44,11 @@ pub fn parse(text: &str, file: &str) -> Result<Vec<Given>> {
         faults.push(format!("{origin}: {fault}"));
     }
     refuse(&faults).map(|()| given)
+}
+
+/// A space or a sign as a web page or a Chinese keyboard gives it, outside any comment.
+fn look_alike(line: &str) -> Option<char> {
+    line.chars().take_while(|&it| it != '#').find(|&it| "\u{a0}\u{3000}＝＃，“”‘’".contains(it))
 }
 
 /// The value as it would be typed after a flag.
