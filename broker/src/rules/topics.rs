@@ -53,8 +53,6 @@ impl Rule for DeleteTopic {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let topic = state.topic(&self.0).cloned().ok_or(Refusal::NoSuchTopic(self.0))?;
-        // Pulls that are held there would never learn of a new topic with the same name.
-        state.effects.extend(topic.queues().map(Effect::Arrival));
         state.delete_topic(topic)
     }
 }
@@ -82,6 +80,8 @@ impl State {
                 self.store.delete::<Locks>(&key);
             }
         }
+        // Pulls that are held there would never learn of a new topic with the same name.
+        self.effects.extend(topic.queues().map(Effect::Arrival));
         self.store.delete_topic(topic);
         Ok(())
     }

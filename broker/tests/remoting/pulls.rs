@@ -1,5 +1,6 @@
 //! Pulls, membership, offsets and look-ups.
 
+use halfmoon_protocol::api::Deletion;
 use halfmoon_protocol::remoting::bodies::Members;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{
@@ -170,4 +171,18 @@ async fn a_running_consumer_reads_a_recreated_topic_from_its_start() {
     assert_eq!(outcome(&wire.pull(&caught_up).await), (response::PULL_OFFSET_MOVED, 0, vec![]));
     assert_eq!(stored_offset(&mut wire).await, 0);
     assert_eq!(bodies(&wire.pull(&push_pull(0)).await), ["first", "second"]);
+}
+
+#[tokio::test]
+async fn a_pull_that_is_held_for_retries_ends_when_their_group_is_deleted() {
+    let broker = Broker::start().await;
+    let (mut wire, retries) = (broker.connect().await, names::retry_topic(GROUP));
+    wire.store(send_to(&retries, "again", &[])).await;
+    let flags = PullFlags { may_wait: true, has_subscription: true, commits: false };
+    let held = Pull { flags, wait_millis: 50_000, ..pull_of(&retries, 1) };
+    wire.write(Frame::request(request::PULL, &held)).await;
+    wire.store(send("stored only once the pull is held", &[])).await;
+
+    broker.admin().delete_group(GROUP, Deletion { force: true, dry_run: false }).await.unwrap();
+    assert_eq!(outcome(&wire.response().await), (response::PULL_OFFSET_MOVED, 0, vec![]));
 }
