@@ -5,7 +5,7 @@ use std::net::SocketAddrV4;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Properties, Timestamp, properties};
+use crate::{Name, Properties, Timestamp, names, properties};
 
 /// What stays the same through a message's commit, redeliveries and replay.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,9 +47,8 @@ impl Message {
 
     /// The topic that the application sent it to, also when a consumer has sent it on for a retry.
     pub fn original_topic(&self) -> &str {
-        let resent = self.topic.starts_with('%');
-        let original = resent.then(|| self.properties.get(properties::ORIGINAL_TOPIC));
-        original.flatten().unwrap_or(&self.topic)
+        let resent = names::owning_group(&self.topic);
+        resent.and_then(|_| self.properties.get(properties::ORIGINAL_TOPIC)).unwrap_or(&self.topic)
     }
 }
 
@@ -72,4 +71,29 @@ pub enum Verdict {
     Commit,
     /// Never deliver it.
     Rollback,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_copy_in_a_topic_of_a_group_belongs_to_the_topic_that_it_names() {
+        let forwarded_to = |topic: &str| Message {
+            topic: topic.into(),
+            properties: [(properties::ORIGINAL_TOPIC, "orders")].into_iter().collect(),
+            body: Bytes::new(),
+            body_crc: 0,
+            compression: None,
+            flag: 0,
+            born_at: Timestamp(0),
+            born_host: "127.0.0.1:4000".parse().unwrap(),
+        };
+        for topic in ["%RETRY%shipping", "%DLQ%shipping"] {
+            assert_eq!(forwarded_to(topic).original_topic(), "orders");
+        }
+        for topic in ["refunds", "%refunds"] {
+            assert_eq!(forwarded_to(topic).original_topic(), topic);
+        }
+    }
 }
