@@ -128,6 +128,15 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    /// The defaults, for a broker that takes any free ports and so can run beside others.
+    pub fn on_free_ports(data_dir: impl Into<PathBuf>) -> Self {
+        let [namesrv_port, broker_port, grpc_port, http_port] = [0; 4];
+        let data_dir = data_dir.into();
+        Self { data_dir, namesrv_port, broker_port, grpc_port, http_port, ..Self::default() }
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         let seconds = [1, 5, 10, 30];

@@ -57,14 +57,9 @@ async fn a_name_server_hears_of_the_start_each_change_and_the_stop_although_anot
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let settings = Settings {
-        data_dir: dir.path().into(),
         name_servers: [&silent, &listener].map(|it| it.local_addr().unwrap().to_string()).into(),
         advertised_host: Some("localhost".into()),
-        namesrv_port: 0,
-        broker_port: 0,
-        grpc_port: 0,
-        http_port: 0,
-        ..Settings::default()
+        ..Settings::on_free_ports(dir.path())
     };
     let server = Server::bind(settings).await.unwrap();
     let addresses = server.addresses();

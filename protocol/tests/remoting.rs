@@ -1,5 +1,7 @@
 //! Remoting's wire forms: each client's dialect, round trips, and bytes that are no frame.
 
+mod common;
+
 use bytes::{BufMut, Bytes, BytesMut};
 use halfmoon_protocol::remoting::bodies::{
     BrokerAddresses, BrokerQueue, ConsumeStyle, Heartbeat, Route, Sharing, StartFrom,
@@ -13,7 +15,8 @@ use halfmoon_protocol::{
     Compression, Message, Position, Properties, QueueId, QueueOffset, Timestamp,
 };
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+
+use self::common::seeded;
 
 fn json_frame(header: &str) -> BytesMut {
     let mut frame = BytesMut::new();
@@ -100,11 +103,7 @@ fn a_recall_handle_survives_the_round_trip() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn frames_survive_the_round_trip_byte_by_byte(

@@ -1,5 +1,7 @@
 //! Whatever is written in one of the protocol's text forms is read back the same.
 
+mod common;
+
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
@@ -7,16 +9,13 @@ use halfmoon_protocol::remoting::headers::{EndTransaction, Pull};
 use halfmoon_protocol::remoting::{Header, PullFlags, RecallHandle};
 use halfmoon_protocol::{OffsetId, Position, Properties, QueueId, Timestamp, Verdict};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+
+use self::common::seeded;
 
 const NAME: &str = "[%a-zA-Z0-9_-]{1,30}";
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn offset_ids(ip: IpAddr, port: u16, position: u64) {

@@ -1,9 +1,12 @@
 //! SQL92 filters, as a subscriber meets them.
 
+mod common;
+
 use halfmoon_protocol::Properties;
 use halfmoon_protocol::filter::{EXPRESSION_BYTES, Filter, FilterError, NESTING_LIMIT, TagHash};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+
+use self::common::seeded;
 
 fn parse(expression: &str) -> Result<Filter, FilterError> {
     Filter::parse(Some("SQL92"), expression)
@@ -162,10 +165,6 @@ fn jumbles() -> impl Strategy<Value = String> {
                   NULL|TRUE| IS | IN | BETWEEN | CONTAINS ";
     let piece = prop::sample::select(pieces.split('|').collect::<Vec<_>>());
     prop::collection::vec(piece, 0..9).prop_map(|pieces| pieces.concat())
-}
-
-fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(92), ..ProptestConfig::default() }
 }
 
 proptest! {

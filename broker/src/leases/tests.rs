@@ -21,16 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 async fn with_broker(queues: u16, test: impl AsyncFnOnce(&Arc<Broker>)) {
     let dir = tempfile::tempdir().unwrap();
-    let (data_dir, [namesrv_port, broker_port, grpc_port, http_port]) = (dir.path().into(), [0; 4]);
-    let settings = Settings {
-        data_dir,
-        namesrv_port,
-        broker_port,
-        grpc_port,
-        http_port,
-        ..Settings::default()
-    };
-    let server = Server::bind(settings).await.unwrap();
+    let server = Server::bind(Settings::on_free_ports(dir.path())).await.unwrap();
     let broker = server.broker().clone();
     let run = server.run(async {
         let config = TopicConfig::with_queues(queues);

@@ -56,16 +56,7 @@ fn messages(broker: &Broker, topic: &str) -> u64 {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_stalled_writer_sheds_sends_and_nothing_else_and_its_queue_is_bounded() {
     let dir = tempfile::tempdir().unwrap();
-    let (data_dir, namesrv_port, broker_port, grpc_port, http_port) =
-        (dir.path().into(), 0, 0, 0, 0);
-    let settings = Settings {
-        data_dir,
-        namesrv_port,
-        broker_port,
-        grpc_port,
-        http_port,
-        ..Settings::default()
-    };
+    let settings = Settings::on_free_ports(dir.path());
     let client_of = |address: SocketAddr| Direct::new(&address.to_string(), PATIENCE);
 
     let server = Server::bind(settings.clone()).await.unwrap();

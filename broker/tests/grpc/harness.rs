@@ -49,18 +49,13 @@ impl Broker {
         let (dir, hour) = (TempDir::new().unwrap(), Duration::from_secs(3600));
         let delay_levels = vec![Duration::from_millis(1)];
         let mut settings = Settings {
-            data_dir: dir.path().into(),
-            namesrv_port: 0,
-            broker_port: 0,
-            grpc_port: 0,
-            http_port: 0,
             policy: Policy {
                 first_check: hour,
                 check_interval: hour,
                 delay_levels,
                 ..Policy::default()
             },
-            ..Settings::default()
+            ..Settings::on_free_ports(dir.path())
         };
         adjust(&mut settings);
         Self::start_in(dir, settings).await

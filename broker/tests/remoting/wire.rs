@@ -44,16 +44,7 @@ impl Broker {
     }
 
     async fn start_in(dir: TempDir, policy: Policy) -> Self {
-        let (data_dir, namesrv_port, broker_port, http_port) = (dir.path().into(), 0, 0, 0);
-        let settings = Settings {
-            data_dir,
-            namesrv_port,
-            broker_port,
-            grpc_port: 0,
-            http_port,
-            policy,
-            ..Settings::default()
-        };
+        let settings = Settings { policy, ..Settings::on_free_ports(dir.path()) };
         let server = Server::bind(settings).await.unwrap();
         let (addresses, (stop, stopped)) = (server.addresses(), oneshot::channel());
         let running =

@@ -42,16 +42,8 @@ pub async fn run() -> Result<()> {
         })?;
     let policy =
         Policy { first_check: FIRST_CHECK, delay_levels: vec![RETRY_DELAY], ..Policy::default() };
-    let server = Server::bind(Settings {
-        data_dir: data_dir.path().into(),
-        namesrv_port: 0,
-        broker_port: 0,
-        grpc_port: 0,
-        http_port: 0,
-        policy,
-        ..Settings::default()
-    })
-    .await?;
+    let settings = Settings { policy, ..Settings::on_free_ports(data_dir.path()) };
+    let server = Server::bind(settings).await?;
     let (name_server, http) = (server.addresses().namesrv, server.addresses().http);
     let stop = CancellationToken::new();
     let (served, told) = tokio::join!(server.run(stop.clone().cancelled_owned()), async {

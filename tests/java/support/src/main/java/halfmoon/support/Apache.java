@@ -6,13 +6,12 @@ import java.nio.file.Path;
 import java.util.List;
 
 /** A real Apache RocketMQ name server and broker, run by {@code scripts/apache-rocketmq}. */
-public final class Apache implements Broker {
-  private final Ports ports;
+public final class Apache extends Broker {
   private final Path folder;
   private final Process script;
 
   private Apache(Ports ports, Path folder, Process script) {
-    this.ports = ports;
+    super(ports);
     this.folder = folder;
     this.script = script;
   }
@@ -36,16 +35,6 @@ public final class Apache implements Broker {
       throw new IOException("Apache RocketMQ did not start:\n" + Files.readString(errors));
     }
     return new Apache(ports, folder, script);
-  }
-
-  @Override
-  public String nameServer() {
-    return Ports.address(ports.nameServer());
-  }
-
-  @Override
-  public String brokerAddress() {
-    return Ports.address(ports.broker());
   }
 
   @Override

@@ -13,18 +13,18 @@ import java.util.List;
 import java.util.Map;
 
 /** The Halfmoon binary, serving on free loopback ports from a data directory of its own. */
-public final class Halfmoon implements Broker {
+public final class Halfmoon extends Broker {
   private static final Path BINARY =
       Folders.REPOSITORY.resolve(
           System.getenv().getOrDefault("HALFMOON_BIN", "target/debug/halfmoon"));
 
-  private final Ports ports = Ports.free();
   private final Path folder;
   private final List<String> flags;
   private final Map<String, String> variables = new HashMap<>();
   private volatile Process process;
 
   private Halfmoon(Path folder, List<String> flags) {
+    super(Ports.free());
     this.folder = folder;
     this.flags = flags;
   }
@@ -117,16 +117,6 @@ public final class Halfmoon implements Broker {
   /** The address that gRPC clients are given. */
   public String grpc() {
     return Ports.address(ports.grpc());
-  }
-
-  @Override
-  public String nameServer() {
-    return Ports.address(ports.nameServer());
-  }
-
-  @Override
-  public String brokerAddress() {
-    return Ports.address(ports.broker());
   }
 
   @Override
