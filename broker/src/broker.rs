@@ -113,12 +113,7 @@ impl Broker {
     }
 
     /// Like [`submit`](Self::submit), once the records that `commands` need are in the caches.
-    pub fn warm_and_submit(&self, commands: Vec<Command>) -> oneshot::Receiver<Outcomes> {
-        self.warm_and_submit_holding(commands, 0)
-    }
-
-    /// Like [`warm_and_submit`](Self::warm_and_submit), for commands that hold a client's bytes.
-    pub fn warm_and_submit_holding(
+    pub fn warm_and_submit(
         &self,
         commands: Vec<Command>,
         request_bytes: usize,
@@ -147,7 +142,7 @@ impl Broker {
         command: Command,
     ) -> impl Future<Output = Result<Outcome, Failure>> + use<> {
         let outcomes = match self.is_cold(&command) {
-            true => self.warm_and_submit(vec![command]),
+            true => self.warm_and_submit(vec![command], 0),
             false => self.submit(vec![command], 0),
         };
         async move {
@@ -171,14 +166,23 @@ impl Broker {
         proposal: P,
         bytes: usize,
     ) -> impl Future<Output = Result<P::Output, Failure>> + use<P> {
-        let outcomes = self.trailing_offsets.drain(|mut commands| {
-            commands.push(proposal.into());
-            self.submit(commands, bytes)
-        });
+        let outcomes = self.submit_behind_offsets(proposal.into(), bytes);
         async move {
             let last = outcomes.await.ok().and_then(|mut outcomes| outcomes.pop());
             Ok(P::output(last.ok_or(Failure::Stopping)??))
         }
+    }
+
+    /// Queues `command` behind every offset committed so far. Its outcome is the last.
+    pub fn submit_behind_offsets(
+        &self,
+        command: Command,
+        request_bytes: usize,
+    ) -> oneshot::Receiver<Outcomes> {
+        self.trailing_offsets.drain(|mut commands| {
+            commands.push(command);
+            self.submit(commands, request_bytes)
+        })
     }
 
     /// Makes every offset committed so far durable, and so visible in the store.

@@ -31,6 +31,7 @@ mod traffic;
 mod tuning;
 mod vitals;
 mod warnings;
+pub mod wording;
 mod writer;
 
 pub use access::new_secret;

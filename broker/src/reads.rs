@@ -4,10 +4,10 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use halfmoon_protocol::filter::Filter;
-use halfmoon_protocol::{Message, Position, QueueId, QueueOffset, Timestamp};
+use halfmoon_protocol::{Message, Position, QueueOffset, Timestamp, names};
 use halfmoon_store::tables::{Sweeps, Topic};
 use halfmoon_store::{
-    Content, Error, Event, Happening, Original, Queue, QueueEntry, Reader, Record, Result, Store,
+    Error, Event, Happening, Original, Queue, QueueEntry, Reader, Record, Result, Store,
 };
 
 /// A page ends after this much, though it always has room for one message.
@@ -32,10 +32,7 @@ impl Delivery {
     /// The record at `position`, with no offset yet.
     pub fn of(reader: &mut Reader<'_>, position: Position, record: Record) -> Result<Self> {
         let Record { queue, stored_at, redeliveries, content } = record;
-        let first = match content {
-            Content::Redelivery(first) => Some(first),
-            Content::Original(_) => None,
-        };
+        let first = content.first();
         let (offset, original) = (QueueOffset(0), reader.original(content)?);
         Ok(Self { position, first, queue, offset, published_at: stored_at, redeliveries, original })
     }
@@ -60,11 +57,7 @@ impl Delivery {
 
     /// This delivery with its place in its queue, if `history` says that it has one.
     fn published(self, history: &[Event]) -> Option<Self> {
-        let (id, offset, published_at): (QueueId, _, _) =
-            history.iter().find_map(|event| match event.what {
-                Happening::Published { queue, offset } => Some((queue, offset, event.at)),
-                _ => None,
-            })?;
+        let (id, offset, published_at) = Event::publication(history)?;
         Some(Self { queue: Queue { id, ..self.queue }, offset, published_at, ..self })
     }
 }
@@ -174,7 +167,7 @@ pub fn originals_with_key<'a>(
     let found = store.look_up(key, until)?.map(read).filter_map(Result::transpose);
     Ok(found.filter(move |found| {
         let Ok(found) = found else { return true };
-        found.message().id() == Some(key) || found.message().keys().any(|other| other == key)
+        found.message().id_and_keys().any(|other| other == key)
     }))
 }
 
@@ -197,7 +190,7 @@ impl KeyQuery {
         for original in originals_with_key(store, &self.key, *self.period.end())? {
             let original = original?;
             let mut positions = vec![original.position];
-            if self.topic.name.starts_with('%') {
+            if names::owning_group(&self.topic.name).is_some() {
                 let history = store.history(original.position)?;
                 positions.extend(history.iter().filter_map(|event| event.what.redelivery()));
             } else if original.queue.topic != self.topic.id {

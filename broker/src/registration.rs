@@ -5,7 +5,7 @@
 //! has a task of its own, so one that is down holds up neither the others nor the broker.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ use tracing::{info, warn};
 
 use crate::broker::Broker;
 use crate::offers;
+use crate::ports::Advertised;
 use crate::writer::now;
 
 const REGISTER_EVERY: Duration = Duration::from_secs(30);
@@ -137,11 +138,10 @@ impl NameServer {
 
     /// What was advertised, or else the address on which this machine reaches the name server.
     async fn own_address(&self) -> Result<String, Trouble> {
-        let (settings, bound) = (&self.broker.settings, self.broker.addresses.broker);
-        let port = settings.advertised_port.unwrap_or(bound.port());
-        if let Some(host) = &settings.advertised_host {
-            let with_port = |ip: IpAddr| SocketAddr::new(ip, port).to_string();
-            return Ok(host.parse().map_or_else(|_| format!("{host}:{port}"), with_port));
+        let advertised = Advertised::of(&self.broker.settings, self.broker.addresses);
+        let bound = self.broker.addresses.broker;
+        if advertised.host.is_some() {
+            return Ok(advertised.to_dial(bound.ip()));
         }
         let mut found = tokio::net::lookup_host(self.server.address()).await?;
         let ip = if bound.ip().is_unspecified() {
@@ -154,7 +154,7 @@ impl NameServer {
         } else {
             bound.ip()
         };
-        Ok(SocketAddr::new(ip, port).to_string())
+        Ok(advertised.to_dial(ip))
     }
 
     /// A name server gives a name to whoever registered it last. Consumers would then read this

@@ -4,6 +4,7 @@
 //! read the counter's place as a time within the month, and search from there on.
 
 use std::fmt;
+use std::io::Write;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -24,12 +25,10 @@ pub(crate) struct MessageId([u8; 32]);
 
 impl MessageId {
     pub fn generate() -> Self {
-        let id = *PREFIX + u128::from(COUNTER.fetch_add(1, Ordering::Relaxed));
-        let bytes = id.to_be_bytes();
-        Self(std::array::from_fn(|at| {
-            let digit = if at % 2 == 0 { bytes[at / 2] >> 4 } else { bytes[at / 2] & 0xF };
-            b"0123456789ABCDEF"[usize::from(digit)]
-        }))
+        let number = *PREFIX + u128::from(COUNTER.fetch_add(1, Ordering::Relaxed));
+        let mut digits = [0; 32];
+        write!(&mut digits[..], "{number:032X}").expect("128 bits are 32 digits");
+        Self(digits)
     }
 
     /// The id with this text, if it is as long as ours are.

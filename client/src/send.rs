@@ -199,9 +199,9 @@ impl Outgoing {
         let reply = queue.broker.request(frame).await?;
         match reply.frame.code {
             response::SUCCESS => Ok(Stored { sent: reply.header()?, queue: queue.clone(), reply }),
-            response::FLUSH_DISK_TIMEOUT..=response::FLUSH_REPLICA_TIMEOUT => {
-                Err(SendError::NotDurable(reply.refusal()))
-            }
+            response::FLUSH_DISK_TIMEOUT
+            | response::REPLICA_NOT_AVAILABLE
+            | response::FLUSH_REPLICA_TIMEOUT => Err(SendError::NotDurable(reply.refusal())),
             _ => Err(reply.refusal().into()),
         }
     }

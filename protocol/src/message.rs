@@ -45,6 +45,11 @@ impl Message {
         keys.split(' ').filter(|key| !key.is_empty())
     }
 
+    /// Its id and its keys: all that it can be looked up by.
+    pub fn id_and_keys(&self) -> impl Iterator<Item = &str> {
+        self.id().into_iter().chain(self.keys())
+    }
+
     /// The topic that the application sent it to, also when a consumer has sent it on for a retry.
     pub fn original_topic(&self) -> &str {
         let resent = names::owning_group(&self.topic);

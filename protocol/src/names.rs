@@ -1,6 +1,7 @@
 //! The names of topics and groups: what is allowed, and which ones mean something to clients.
 
 use crate::limits;
+use crate::remoting::tools::{DELAY_TOPIC, HALF_TOPIC, PARKED_TOPIC, TOOLS_GROUP};
 
 /// The name of a topic, group or client. Cloning one never allocates.
 pub type Name = smol_str::SmolStr;
@@ -50,7 +51,7 @@ pub fn is_built_in_topic(topic: &str, cluster: &str) -> bool {
 
 /// Whether RocketMQ's tools read as this group. Nothing is owed to them.
 pub fn is_tools_group(group: &str) -> bool {
-    matches!(group, "TOOLS_CONSUMER" | "SELF_TEST_C_GROUP") || group.starts_with("CID_RMQ_SYS_")
+    matches!(group, TOOLS_GROUP | "SELF_TEST_C_GROUP") || group.starts_with("CID_RMQ_SYS_")
 }
 
 /// Whether RocketMQ keeps this name for itself, so that it can be neither created nor sent to.
@@ -58,10 +59,10 @@ pub fn is_reserved_topic(topic: &str) -> bool {
     matches!(
         topic,
         AUTO_CREATE_TOPIC
-            | "SCHEDULE_TOPIC_XXXX"
-            | "RMQ_SYS_TRANS_HALF_TOPIC"
+            | DELAY_TOPIC
+            | HALF_TOPIC
             | "RMQ_SYS_TRANS_OP_HALF_TOPIC"
-            | "TRANS_CHECK_MAX_TIME_TOPIC"
+            | PARKED_TOPIC
             | "SELF_TEST_TOPIC"
             | "OFFSET_MOVED_EVENT"
     )

@@ -79,8 +79,7 @@ impl Writer {
     ) -> Result<()> {
         let mut keys = Vec::new();
         if let Content::Original(original) = &record.content {
-            let message = &original.message;
-            keys.extend(message.id().into_iter().chain(message.keys()).map(index::hash));
+            keys.extend(original.message.id_and_keys().map(index::hash));
         }
         keys.iter().for_each(|&key| self.put::<KeptKeys>(&(key, position), &()));
         let mut alone = OpenChunk::default();

@@ -57,8 +57,7 @@ impl Store {
             }
             if let Content::Original(Original { message, .. }) = &record.content {
                 let distance = position.0 - index.first.0;
-                let keys = message.id().into_iter().chain(message.keys());
-                index.entries.extend(keys.map(|key| Entry::new(key, distance)));
+                index.entries.extend(message.id_and_keys().map(|key| Entry::new(key, distance)));
                 index.log_bytes += message.body.len();
             }
             index.earliest = index.earliest.min(record.stored_at);

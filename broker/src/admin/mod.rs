@@ -27,7 +27,6 @@ mod trace;
 mod transactions;
 mod users;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use halfmoon_protocol::names::is_tools_group;
@@ -39,6 +38,7 @@ pub use self::error::AdminError;
 pub use self::users::StoredUsers;
 use crate::Settings;
 use crate::broker::Broker;
+use crate::ports::Advertised;
 
 type Result<T> = std::result::Result<T, AdminError>;
 
@@ -74,10 +74,8 @@ impl Admin {
 
     /// Tools dial the address in it to fetch the message.
     fn offset_id(&self, position: Position) -> String {
-        let (settings, bound) = (self.settings(), self.broker.addresses.broker);
-        let advertised = settings.advertised_host.as_ref().and_then(|host| host.parse().ok());
-        let port = settings.advertised_port.unwrap_or(bound.port());
-        let broker = SocketAddr::new(advertised.unwrap_or(bound.ip()), port);
+        let addresses = self.broker.addresses;
+        let broker = Advertised::of(self.settings(), addresses).in_numbers(addresses.broker.ip());
         OffsetId { broker, position }.to_string()
     }
 

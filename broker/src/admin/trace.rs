@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use halfmoon_protocol::api::{self, Fate};
-use halfmoon_protocol::{Message, Name, Position, QueueId, QueueOffset, names};
+use halfmoon_protocol::{Message, Name, Position, names};
 use halfmoon_store::tables::{Group, Hold, Offsets};
 use halfmoon_store::{Closure, Event, GroupId, Happening, Queue, Store, TopicId};
 
@@ -77,7 +77,7 @@ impl Admin {
         readers: &mut Readers,
     ) -> halfmoon_store::Result<BTreeMap<Name, (Fate, String)>> {
         let topic = store.catalog().topics.numbered(original.queue.topic).cloned();
-        let (Some(topic), Some((queue, offset))) = (topic, placement(history)) else {
+        let (Some(topic), Some((queue, offset, _))) = (topic, Event::publication(history)) else {
             return Ok(BTreeMap::new());
         };
         let readers = match readers.entry(topic.id) {
@@ -124,13 +124,6 @@ impl Admin {
     }
 }
 
-fn placement(history: &[Event]) -> Option<(QueueId, QueueOffset)> {
-    history.iter().find_map(|event| match event.what {
-        Happening::Published { queue, offset } => Some((queue, offset)),
-        _ => None,
-    })
-}
-
 /// How the message stands with each group that has failed on it.
 fn after_failures(
     store: &Store,
@@ -166,7 +159,7 @@ fn redelivery(
     if store.reader().record(position)?.is_none() {
         return Ok((Fate::Expired, "was to get it again, and that redelivery has since expired"));
     }
-    let Some((queue, offset)) = placement(&history) else {
+    let Some((queue, offset, _)) = Event::publication(&history) else {
         return Ok((Fate::Retrying, "gets it again once its delay is over"));
     };
     let queue = store.topic(&names::retry_topic(&group.name)).and_then(|topic| topic.queue(queue));

@@ -3,6 +3,7 @@
 //! A connection gets a [seat](seats), and ten seconds to say its first byte and to shake hands. TLS
 //! and plain text share each port, as they do in RocketMQ, and that byte tells them apart.
 
+mod advertised;
 mod authority;
 mod buffers;
 mod certificates;
@@ -23,10 +24,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::advertised::Advertised;
 use self::buffers::Pool;
 pub use self::buffers::Share;
 pub use self::certificates::{CertificateError, Certificates};
-pub use self::relayed::{Advertised, Origin, Relayed};
+pub use self::relayed::{Origin, Relayed};
 use self::seats::{Seat, Seats};
 pub use self::stream::{Link, Stream};
 use crate::broker::Broker;

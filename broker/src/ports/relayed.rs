@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use tokio::io::DuplexStream;
 
-use super::Link;
+use super::{Advertised, Link};
 use crate::{Addresses, Settings};
 
 pub struct Relayed {
@@ -20,21 +20,6 @@ pub struct Origin {
     pub local: SocketAddr,
     pub is_tls: bool,
     pub advertised: Advertised,
-}
-
-/// How a node wants routes to name it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Advertised {
-    /// By default, the address that the client reached.
-    pub host: Option<String>,
-    pub port: u16,
-}
-
-impl Advertised {
-    pub fn of(settings: &Settings, addresses: Addresses) -> Self {
-        let port = settings.advertised_port.unwrap_or(addresses.broker.port());
-        Self { host: settings.advertised_host.clone(), port }
-    }
 }
 
 impl Origin {

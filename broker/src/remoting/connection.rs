@@ -253,7 +253,7 @@ impl Connection {
             self.submissions.push(written(outcomes, hot.responders));
         }
         if !cold.commands.is_empty() {
-            let outcomes = broker.warm_and_submit_holding(cold.commands, cold.bytes);
+            let outcomes = broker.warm_and_submit(cold.commands, cold.bytes);
             self.submissions.push(written(outcomes, cold.responders));
         }
         ended

@@ -42,25 +42,17 @@ pub struct Session {
 
 impl Session {
     pub fn new(broker: Arc<Broker>, peer: Arc<Peer>, link: Arc<Link>) -> Self {
-        let (settings, local) = (&broker.settings, link.local);
+        let (settings, local) = (&broker.settings, link.local.ip());
         let own = || Advertised::of(settings, broker.addresses);
-        let Advertised { host, port } = link.relay.as_deref().cloned().unwrap_or_else(own);
-        let host = host.as_ref();
-        let ip = host.map_or(Ok(local.ip().to_canonical()), |host| host.parse());
-        let advertised = match (&ip, host) {
-            (Err(_), Some(name)) => format!("{name}:{port}"),
-            _ => SocketAddr::new(*ip.as_ref().unwrap_or(&local.ip()), port).to_string(),
-        };
-        let store_host =
-            ipv4_or_placeholder(SocketAddr::new(ip.unwrap_or(local.ip()), port)).into();
+        let advertised = link.relay.as_deref().cloned().unwrap_or_else(own);
         let added = [(properties::CLUSTER, &*settings.cluster_name), (properties::REGION, REGION)];
         Self {
             broker_properties: added.into_iter().collect(),
             broker,
             peer,
             link,
-            advertised,
-            store_host,
+            advertised: advertised.to_dial(local),
+            store_host: ipv4_or_placeholder(advertised.in_numbers(local)).into(),
             unsupported_seen: Mutex::default(),
             unheard: Mutex::default(),
             disk_reads: Semaphore::new(DISK_READS_AT_ONCE),

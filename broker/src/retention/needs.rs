@@ -26,10 +26,7 @@ impl Round<'_> {
             return Ok(true);
         }
         let history = self.store.history(first)?;
-        let verdict = history.iter().rev().find_map(|event| match event.what {
-            Happening::Decided { verdict, source, .. } => Some((verdict, source)),
-            _ => None,
-        });
+        let verdict = Event::verdict(&history);
         let is_live = match verdict {
             None if original.half.is_some() => true,
             Some((Verdict::Rollback, _)) => false,
@@ -74,9 +71,8 @@ impl Round<'_> {
         let (Some(topic), Some(last)) = (self.topic_of(queue), history.last()) else {
             return false;
         };
-        let has = |is_it: fn(&Happening) -> bool| history.iter().any(|event| is_it(&event.what));
-        let is_of_interest = has(|what| matches!(what, Happening::Ordered { .. }))
-            || !has(|what| matches!(what, Happening::Published { .. }));
+        let is_of_interest = history.iter().any(|it| matches!(it.what, Happening::Ordered { .. }))
+            || Event::publication(history).is_none();
         let horizon = if is_provisional { self.aged_out(&topic) } else { self.horizon(&topic) };
         is_of_interest && last.at >= horizon
     }

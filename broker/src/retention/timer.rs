@@ -103,11 +103,8 @@ fn sweep(
         if stop.is_cancelled() {
             return Err(Failure::Stopping);
         }
-        // Behind the offsets that have been reported, one of which may be a step back.
-        let outcomes = broker.trailing_offsets.drain(|mut commands| {
-            commands.push(command);
-            broker.submit(commands, 0)
-        });
+        // One of the offsets that have been reported may be a step back.
+        let outcomes = broker.submit_behind_offsets(command, 0);
         outcomes.blocking_recv().map(drop).map_err(|_| Failure::Stopping)
     })
 }

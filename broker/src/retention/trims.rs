@@ -2,7 +2,7 @@
 
 use halfmoon_protocol::{QueueOffset, Timestamp, names};
 use halfmoon_store::tables::{DeadLetters, Topic};
-use halfmoon_store::{Content, Error, Queue};
+use halfmoon_store::{Error, Queue};
 use itertools::Itertools;
 
 use super::{Apply, Round};
@@ -57,10 +57,7 @@ impl Round<'_> {
         let mut reader = self.store.reader();
         for entry in self.entries(queue, self.store.offsets(queue).start..before) {
             let (offset, letter) = entry?;
-            let first = match reader.record(letter)?.map(|record| record.content) {
-                Some(Content::Redelivery(first)) => first,
-                _ => letter,
-            };
+            let first = reader.record(letter)?.and_then(|it| it.content.first()).unwrap_or(letter);
             let dead = self.store.get::<DeadLetters>(&(group.id, first))?;
             if dead.is_some_and(|dead| dead.letter == letter) {
                 return Ok(Some(offset));

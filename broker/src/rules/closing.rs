@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use halfmoon_protocol::{Name, Position, QueueOffset, names};
 use halfmoon_store::tables::{DeadLetters, Group, GroupConfig, Offsets};
-use halfmoon_store::{Closure, Content, Queue};
+use halfmoon_store::{Closure, Queue};
 use serde::{Deserialize, Serialize};
 
 use super::{Rule, State, Stop};
@@ -88,9 +88,6 @@ impl State {
     }
 
     fn first_position(&mut self, position: Position) -> Result<Position, Stop> {
-        Ok(match self.store.record(position)?.map(|record| record.content) {
-            Some(Content::Redelivery(first)) => first,
-            _ => position,
-        })
+        Ok(self.store.record(position)?.and_then(|it| it.content.first()).unwrap_or(position))
     }
 }

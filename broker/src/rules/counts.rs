@@ -62,8 +62,7 @@ impl State {
                 scheduled: was.scheduled.saturating_add_signed(change.scheduled),
                 unsettled: was.unsettled.saturating_add_signed(change.unsettled),
             };
-            let has_topic = self.store.catalog().topics.numbered(queue.topic).is_some();
-            match has_topic && count != PendingCount::default() {
+            match self.has_topic(queue.topic) && count != PendingCount::default() {
                 true => self.store.put::<PendingCounts>(&queue, &count),
                 false => self.store.delete::<PendingCounts>(&queue),
             }

@@ -15,7 +15,7 @@ use halfmoon_store::tables::{
     self, CheckDeadlines, NextStep, OpenTransaction, OpenTransactions, ParkedTransactions, Timer,
     Timers,
 };
-use halfmoon_store::{Happening, Result};
+use halfmoon_store::{Event, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Rule, State, Stop};
@@ -269,8 +269,7 @@ impl State {
         for record in store.reader().records_from(self.store.young_from()) {
             let (position, record) = record?;
             let Ok(open) = self.open_transaction(&record) else { continue };
-            let history = store.history(position)?;
-            let is_decided = history.iter().any(|e| matches!(e.what, Happening::Decided { .. }));
+            let is_decided = Event::verdict(&store.history(position)?).is_some();
             if !is_decided && store.get::<OpenTransactions>(&position)?.is_none() {
                 self.add_open_half(position, open);
             }

@@ -10,6 +10,7 @@ use halfmoon_store::{GroupId, Queue, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Refusal, Rule, State, Stop};
+use crate::wording;
 
 /// Asks what something is owed or owes. It changes nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -141,12 +142,8 @@ impl Owed {
 
 impl fmt::Display for Owed {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.0.iter().filter_map(|&(count, noun)| match count {
-            0 => None,
-            1 => Some(format!("1 {noun}")),
-            _ => Some(format!("{count} {noun}s")),
-        });
-        let parts: Vec<_> = parts.collect();
+        let kinds = self.0.iter().filter(|&&(number, _)| number > 0);
+        let parts: Vec<_> = kinds.map(|&(number, noun)| wording::count(number, noun)).collect();
         formatter.write_str(&if parts.is_empty() { "nothing".into() } else { parts.join(" and ") })
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
+use halfmoon_protocol::{Name, QueueOffset, names};
 use halfmoon_store::Queue;
-use halfmoon_store::tables::{GroupMode, Offsets};
+use halfmoon_store::tables::{self, GroupMode, Offsets};
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, Rule, State, Stop};
@@ -84,9 +84,8 @@ impl Rule for StartOffset {
             if let Some(stored) = state.store.get::<Offsets>(&(group.id, queue))? {
                 return Ok(Some(stored));
             }
-            let [first, last] =
-                [0, u16::MAX].map(|id| (group.id, Queue { id: QueueId(id), ..queue }));
-            reads_topic = !state.store.scan::<Offsets>(first..=last, 1)?.is_empty();
+            let in_topic = tables::in_topic(group.id, queue.topic);
+            reads_topic = !state.store.scan::<Offsets>(in_topic, 1)?.is_empty();
         }
         if self.stored_only {
             return Ok(None);

@@ -3,7 +3,7 @@
 use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Message, Position, QueueId, QueueOffset, Timestamp};
 use halfmoon_store::tables::Timer;
-use halfmoon_store::{Content, Happening, Original, Queue, QueueEntry, Record};
+use halfmoon_store::{Content, Event, Happening, Original, Queue, QueueEntry, Record};
 use serde::{Deserialize, Serialize};
 
 use super::{Delay, Destination, PROMPT_POSITIONS, Rule, State, Stop};
@@ -99,10 +99,6 @@ impl State {
 
     /// Where the record at `position` was published, if it has been.
     pub(super) fn placement(&self, position: Position) -> Result<Option<QueueOffset>, Stop> {
-        let history = self.store.history(position)?;
-        Ok(history.iter().find_map(|event| match event.what {
-            Happening::Published { offset, .. } => Some(offset),
-            _ => None,
-        }))
+        Ok(Event::publication(&self.store.history(position)?).map(|(_, offset, _)| offset))
     }
 }

@@ -72,7 +72,7 @@ impl State {
         if let Some(open) = self.open_half(position)? {
             return Ok(match action {
                 Check => Repair::CheckNow(open),
-                Commit if !self.has_topic_for(&open) => Repair::Nothing(TopicDeleted),
+                Commit if !self.has_topic(open.queue.topic) => Repair::Nothing(TopicDeleted),
                 Commit => Repair::Decide(Verdict::Commit, open),
                 Rollback => Repair::Decide(Verdict::Rollback, open),
                 _ => Repair::Nothing(Unchanged),
@@ -83,7 +83,7 @@ impl State {
         };
         let is_conflict = self.store.get::<Conflicts>(&position)?.is_some();
         Ok(match (action, settled.holds) {
-            (Commit, Verdict::Rollback) if !self.has_topic_for(&settled.half) => {
+            (Commit, Verdict::Rollback) if !self.has_topic(settled.half.queue.topic) => {
                 Repair::Nothing(TopicDeleted)
             }
             (Commit, Verdict::Rollback) if is_conflict => {
@@ -98,10 +98,6 @@ impl State {
             (Commit | Rollback | Accept, _) if is_conflict => Repair::Accept(settled.half),
             _ => Repair::Nothing(Unchanged),
         })
-    }
-
-    fn has_topic_for(&self, half: &OpenTransaction) -> bool {
-        self.store.catalog().topics.numbered(half.queue.topic).is_some()
     }
 
     pub(super) fn repair(

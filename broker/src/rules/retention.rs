@@ -19,6 +19,7 @@ use halfmoon_store::{GroupId, JobId, Queue, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Refusal, Rule, State, Stop};
+use crate::wording::count;
 
 /// A record that enters its queue within this many positions of being stored needs no mark: the
 /// sweeper finds it by reading the queue that much further.
@@ -285,8 +286,7 @@ impl State {
 
 impl std::fmt::Display for Loss {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let plural = if self.messages == 1 { "" } else { "s" };
-        write!(formatter, "dropped {} message{plural} that ", self.messages)?;
+        write!(formatter, "dropped {} that ", count(self.messages, "message"))?;
         match &self.group {
             Some(group) => write!(formatter, "{group} had not consumed when its hold lapsed"),
             None => formatter.write_str("no group came to read"),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use halfmoon_protocol::{Name, QueueId, limits, names};
-use halfmoon_store::Queue;
-use halfmoon_store::tables::{Locks, Offsets, Topic, TopicConfig};
+use halfmoon_store::tables::{self, Locks, Offsets, Topic, TopicConfig};
+use halfmoon_store::{Queue, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Refusal, Rule, State, Stop};
@@ -53,6 +53,7 @@ impl Rule for DeleteTopic {
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
         let topic = state.topic(&self.0).cloned().ok_or(Refusal::NoSuchTopic(self.0))?;
+
         state.delete_topic(topic)
     }
 }
@@ -71,11 +72,15 @@ impl State {
         self.store.catalog().topics.named(name)
     }
 
+    /// Whether the topic that had this id has not been deleted.
+    pub(super) fn has_topic(&self, id: TopicId) -> bool {
+        self.store.catalog().topics.numbered(id).is_some()
+    }
+
     pub(super) fn delete_topic(&mut self, topic: Arc<Topic>) -> Result<(), Stop> {
         for group in self.store.readers(topic.id) {
-            let [first, last] =
-                [0, u16::MAX].map(|id| (group.id, Queue { topic: topic.id, id: QueueId(id) }));
-            for (key, _) in self.store.scan::<Offsets>(first..=last, usize::MAX)? {
+            let in_topic = tables::in_topic(group.id, topic.id);
+            for (key, _) in self.store.scan::<Offsets>(in_topic, usize::MAX)? {
                 self.store.delete::<Offsets>(&key);
                 self.store.delete::<Locks>(&key);
             }

@@ -195,10 +195,7 @@ impl State {
             return Ok(None);
         };
         let history = self.store.history(position)?;
-        let decided = history.iter().rev().find_map(|event| match event.what {
-            Happening::Decided { verdict, source, .. } => Some((verdict, source)),
-            _ => None,
-        });
+        let decided = Event::verdict(&history);
         let is_provisional = decided == Some((Verdict::Rollback, Source::Check));
         Ok(decided.map(|(holds, _)| SettledHalf { half, holds, is_provisional, history }))
     }

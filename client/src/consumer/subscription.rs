@@ -62,10 +62,7 @@ impl Subscription {
         let is_sql = matches!(filter.0, Kind::Sql(_));
         let recheck = filter::Filter::parse(None, if is_sql { "*" } else { expression });
         let recheck = recheck.map_err(|error| refuse(error.to_string()))?;
-        let tags: Vec<Name> = match &recheck {
-            filter::Filter::Tags(tags) => tags.iter().map(|(_, tag)| tag.clone()).collect(),
-            _ => Vec::new(),
-        };
+        let tags = recheck.named_tags();
         let wire = bodies::Subscription {
             topic,
             expression: expression.trim().into(),

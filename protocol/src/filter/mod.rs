@@ -67,6 +67,14 @@ impl Filter {
         if tags.is_empty() || expression.trim() == "*" { Self::All } else { Self::Tags(tags) }
     }
 
+    /// The tags that it names, if it filters by tag.
+    pub fn named_tags(&self) -> Vec<Name> {
+        match self {
+            Self::Tags(tags) => tags.iter().map(|(_, tag)| tag.clone()).collect(),
+            Self::All | Self::Sql(_) => Vec::new(),
+        }
+    }
+
     /// False only if no message with this tag can match.
     pub fn may_match(&self, tag: TagHash) -> bool {
         match self {

@@ -66,6 +66,24 @@ pub enum Happening {
     Moved { group: GroupId, retry: Position },
 }
 
+impl Event {
+    /// Where and when the record that has this `history` entered its queue, if it has.
+    pub fn publication(history: &[Self]) -> Option<(QueueId, QueueOffset, Timestamp)> {
+        history.iter().find_map(|event| match event.what {
+            Happening::Published { queue, offset } => Some((queue, offset, event.at)),
+            _ => None,
+        })
+    }
+
+    /// The verdict that holds for the half that has this `history`, if it has one.
+    pub fn verdict(history: &[Self]) -> Option<(Verdict, Source)> {
+        history.iter().rev().find_map(|event| match event.what {
+            Happening::Decided { verdict, source, .. } => Some((verdict, source)),
+            _ => None,
+        })
+    }
+}
+
 impl Happening {
     /// The position of the redelivery that this made, if it made one. Retention keeps an original
     /// for the redeliveries that are named here, so every kind of event is listed.

@@ -34,6 +34,16 @@ pub enum Content {
     Redelivery(Position),
 }
 
+impl Content {
+    /// For a redelivery, its message's first position.
+    pub fn first(&self) -> Option<Position> {
+        match *self {
+            Self::Redelivery(first) => Some(first),
+            Self::Original(_) => None,
+        }
+    }
+}
+
 /// A message as it was sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Original {

@@ -141,6 +141,11 @@ pub fn under<Head: Clone, Tail: Bounded>(head: Head) -> RangeInclusive<(Head, Ta
     (head.clone(), Tail::FIRST)..=(head, Tail::LAST)
 }
 
+/// Every key that is made of `group` and a queue of `topic`.
+pub fn in_topic(group: GroupId, topic: TopicId) -> RangeInclusive<(GroupId, Queue)> {
+    (group, Queue { topic, id: QueueId::FIRST })..=(group, Queue { topic, id: QueueId::LAST })
+}
+
 pub(crate) fn encode_key<T: Table>(key: &T::Key) -> Vec<u8> {
     let mut bytes = T::PREFIX.encode();
     key.write(&mut bytes);

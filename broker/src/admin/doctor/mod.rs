@@ -18,6 +18,7 @@ use halfmoon_protocol::{Name, Timestamp, names};
 use super::survey::{EXAMINED, GroupSurvey, Survey, Unsettled};
 use super::{Admin, Result};
 use crate::clients::Subscription;
+use crate::wording::count;
 
 /// Consumers report their offsets every few seconds, so a shorter wait proves nothing.
 const BEHIND_AFTER: Duration = Duration::from_secs(60);
@@ -214,10 +215,6 @@ fn slow_disk(survey: &Survey) -> Option<Finding> {
     let remedy = "Every send waits for a sync. See what else is using the disk or the processors, \
                   or move the data directory to a faster disk.";
     Some(finding(severity, Kind::SlowDisk, summary, remedy))
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn roughly(wait: Duration) -> String {

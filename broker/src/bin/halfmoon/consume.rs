@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures_util::{FutureExt, StreamExt};
 use halfmoon_client::{Client, Delivery, Filter, Messages, Received, StartAt, TopicError};
+use halfmoon_protocol::remoting::tools::TOOLS_GROUP;
 use halfmoon_protocol::{Name, Timestamp, api};
 use serde::Serialize;
 use tokio::task::spawn_blocking;
@@ -16,9 +17,6 @@ use crate::remote::{NameServer, group_name, topic_name};
 use crate::serve::stop_signal;
 use crate::terminal::{Paint, Plain, confirm, remark, say, say_json, write_bytes};
 use crate::{examples, times};
-
-/// The group that RocketMQ's own tools read as, which every broker has and which is owed nothing.
-const ONLOOKERS: &str = "TOOLS_CONSUMER";
 
 /// How long a stop waits for the message that is being printed.
 const PRINT_GRACE: Duration = Duration::from_secs(1);
@@ -88,7 +86,8 @@ impl Consume {
 
     async fn join(&self, client: &Client) -> Result<Messages> {
         let topic = self.topic.strong();
-        if let Err(TopicError::NoSuchTopic(name)) = client.progress(ONLOOKERS, &self.topic).await {
+        if let Err(TopicError::NoSuchTopic(name)) = client.progress(TOOLS_GROUP, &self.topic).await
+        {
             if self.idle.is_some() {
                 bail!("there is no topic {name}; see `halfmoon topic list`");
             }
@@ -103,7 +102,7 @@ impl Consume {
             Some(group) => (client.consumer(group), format!("Consuming {topic} as {group}.")),
             None => {
                 let start = self.since.map_or(StartAt::Newest, |since| StartAt::Time(since.into()));
-                let consumer = client.consumer(ONLOOKERS).broadcast().start_at(start);
+                let consumer = client.consumer(TOOLS_GROUP).broadcast().start_at(start);
                 (consumer, format!("Watching {topic}."))
             }
         };

@@ -9,6 +9,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, anyhow, bail};
 use comfy_table::{Attribute, Cell, CellAlignment, ColumnConstraint, ContentArrangement, Row};
+pub use halfmoon::wording::count;
 use halfmoon_protocol::{Secret, limits};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -110,11 +111,6 @@ pub trait Paint: Display {
 }
 
 impl<T: Display + ?Sized> Paint for T {}
-
-/// "1 queue" or "2 queues".
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
 
 /// The name of an enum's variant in the API, with spaces.
 pub fn words(variant: impl Serialize) -> String {

@@ -40,10 +40,7 @@ fn connections(peers: &[Arc<Peer>]) -> Vec<Connection> {
 
 /// With the tags by which tools tell whether a message was filtered out.
 fn with_tags(subscription: &Subscription) -> bodies::Subscription {
-    let tags = match subscription.filter.as_deref() {
-        Ok(Filter::Tags(tags)) => tags.iter().map(|(_, tag)| tag.clone()).collect(),
-        _ => Vec::new(),
-    };
+    let tags = subscription.filter.as_deref().map(Filter::named_tags).unwrap_or_default();
     bodies::Subscription { tags, ..subscription.as_sent.clone() }
 }
 

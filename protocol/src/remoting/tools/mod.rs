@@ -13,7 +13,7 @@ pub use self::clients::*;
 pub use self::figures::*;
 pub use self::groups::*;
 
-/// The group as which tools read.
+/// The group as which tools read. Every broker has it, and it is owed nothing.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// Where Apache RocketMQ keeps half messages.
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
