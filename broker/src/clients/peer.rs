@@ -13,7 +13,6 @@ use halfmoon_protocol::{Name, QueueId, QueueOffset, Timestamp};
 use halfmoon_store::tables::Group;
 use halfmoon_store::{GroupId, Queue, TopicId};
 use parking_lot::Mutex;
-use smol_str::ToSmolStr;
 use tokio::sync::{mpsc, oneshot};
 
 use super::check_window::CheckWindow;
@@ -146,7 +145,7 @@ impl Peer {
     pub fn new(address: SocketAddr) -> (Arc<Self>, Notices) {
         let (notices, receiver) = mpsc::unbounded_channel();
         let (checks, profile, redirects, read_topics, notice_bytes) = Default::default();
-        let address_name = address.to_smolstr();
+        let address_name = address.to_string().into();
         let peer = Self {
             address,
             address_name,
