@@ -30,9 +30,10 @@ pub fn chunks(input: &[u8]) {
 }
 
 pub fn journal(input: &[u8]) {
-    let (start, mut written) = (Address::default(), Vec::new());
+    let start = Address::default();
+    let mut written = [&[0; journal::FRAME_HEADER_BYTES], input].concat();
     _ = (journal::read_frame(input, start), journal::decode_mark(input));
-    journal::put_frame(Kind::Chunk, input, start, &mut written);
+    journal::seal_frame(Kind::Chunk, &mut written, start);
     assert_eq!(journal::read_frame(&written, start), Some((Kind::Chunk, input)));
     if let [at, change @ 1..=255, ..] = *input {
         let at = usize::from(at) % written.len();

@@ -16,39 +16,25 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use rocksdb::WriteBatch;
 
+use crate::appender::{Appender, open_segment};
 use crate::db::Db;
 use crate::format::journal::{
-    Address, Extent, FRAME_HEADER_BYTES, Kind, SEGMENT_BYTES, decode_mark, encode_mark, put_frame,
-    read_frame, segment_path,
+    Address, Extent, FRAME_HEADER_BYTES, Kind, decode_mark, encode_mark, read_frame, segment_path,
 };
 use crate::{Error, Result};
 
-/// A sync that overwrites carries no change to the file system, and takes about half as long as one
-/// that appends. So zeros are written ahead while batches are small. Ahead of large ones they would
-/// cost more than they save, and the file is only lengthened.
-const SMALL_BATCH_BYTES: usize = 32 << 10;
-const FILL_AHEAD_BYTES: u32 = 256 << 10;
-const LENGTHEN_BYTES: u32 = 4 << 20;
 /// How many full segments stay in the page cache. Left alone, a busy journal would push everything
 /// else out of it, and pay for a cold page with every write.
 const CACHED_SEGMENTS: u32 = 4;
 /// RocksDB flushes at least once in this many segments, which bounds what a restart replays.
 const SEGMENTS_PER_FLUSH: u32 = 4;
-/// What the buffer for a batch may keep after an unusually large one.
-const KEPT_BUFFER_BYTES: usize = 8 << 20;
 
 pub(crate) struct Journal {
     dir: PathBuf,
-    /// The segment that `end` is in.
-    file: File,
-    file_bytes: u32,
+    appender: Appender,
     mark: File,
     /// Where the last batch ends.
     end: Address,
-    /// The frames of the next batch.
-    frames: Vec<u8>,
-    /// A moving average.
-    usual_batch_bytes: usize,
 }
 
 impl Journal {
@@ -100,13 +86,10 @@ impl Journal {
             last.replay(db)?;
         }
         // Only now, since a segment that has a successor is taken to have been synced.
-        if end.next_batch() != end {
-            open_segment(dir, end.next_batch().segment)?.set_len(0)?;
-        }
+        let appender = Appender::open(dir, end.next_batch())?;
         let mark = File::options().write(true).open(mark_path)?;
         mark.write_all_at(&encode_mark(end), 0)?;
-        let (dir, file_bytes, frames) = (dir.into(), end.offset, Vec::new());
-        Ok(Self { dir, file, file_bytes, mark, end, frames, usual_batch_bytes: 0 })
+        Ok(Self { dir: dir.into(), appender, mark, end })
     }
 
     /// Where the last batch ends.
@@ -116,7 +99,7 @@ impl Journal {
 
     /// Adds a chunk to the next batch.
     pub fn stage(&mut self, chunk: &[u8]) -> Extent {
-        put_frame(Kind::Chunk, chunk, self.end.next_batch(), &mut self.frames)
+        self.appender.stage(Kind::Chunk, chunk)
     }
 
     /// Returns once the batch is durable and in `db`, where nobody sees it before it is durable.
@@ -125,42 +108,20 @@ impl Journal {
         if start != self.end {
             self.start_segment(start.segment, db)?;
         }
-        put_frame(Kind::Changes, changes.data(), start, &mut self.frames);
-        let end = start.after(self.frames.len());
-        self.usual_batch_bytes = (7 * self.usual_batch_bytes + self.frames.len()) / 8;
-        if end.offset > self.file_bytes {
-            self.grow(start, end)?;
-        }
-        self.file.write_all_at(&self.frames, start.offset.into())?;
-        self.file.sync_data()?;
+        self.appender.stage(Kind::Changes, changes.data());
+        self.end = self.appender.sync()?;
         // Needs no sync: a mark that trails is still true.
-        self.mark.write_all_at(&encode_mark(end), 0)?;
-        self.end = end;
-        self.frames.clear();
-        self.frames.shrink_to(KEPT_BUFFER_BYTES);
+        self.mark.write_all_at(&encode_mark(self.end), 0)?;
         db.write_unlogged(changes)
     }
 
     fn start_segment(&mut self, number: u32, db: &Db) -> Result<()> {
-        (self.file, self.file_bytes) = (open_segment(&self.dir, number)?, 0);
+        self.appender.start_segment(&self.dir)?;
         if let Some(old) = number.checked_sub(CACHED_SEGMENTS + 1) {
             // Only advice, and retention may have deleted the file.
             _ = evict_from_page_cache(&segment_path(&self.dir, old));
         }
         if number.is_multiple_of(SEGMENTS_PER_FLUSH) { db.flush(false) } else { Ok(()) }
-    }
-
-    /// Makes room for the staged frames, which go from `start` to `end`, and for some after them.
-    fn grow(&mut self, start: Address, end: Address) -> io::Result<()> {
-        let with_room = |bytes: u32| (end.offset + bytes).min(SEGMENT_BYTES).max(end.offset);
-        if self.usual_batch_bytes < SMALL_BATCH_BYTES {
-            self.file_bytes = with_room(FILL_AHEAD_BYTES);
-            self.frames.resize((self.file_bytes - start.offset) as usize, 0);
-            Ok(())
-        } else {
-            self.file_bytes = with_room(LENGTHEN_BYTES);
-            self.file.set_len(self.file_bytes.into())
-        }
     }
 }
 
@@ -196,14 +157,6 @@ fn batches(segment: &Bytes, mut start: Address) -> impl Iterator<Item = Batch> {
 /// Whether a file that is missing matters depends on the mark, as for one that is empty.
 fn read_or_nothing(path: &Path) -> io::Result<Bytes> {
     Ok(if fs::exists(path)? { fs::read(path)?.into() } else { Bytes::new() })
-}
-
-/// Opens a segment for writing, and makes sure that it outlasts a power cut.
-fn open_segment(dir: &Path, number: u32) -> io::Result<File> {
-    let path = segment_path(dir, number);
-    let file = File::options().write(true).create(true).truncate(false).open(path)?;
-    File::open(dir.join("log"))?.sync_all()?;
-    Ok(file)
 }
 
 #[cfg(target_os = "linux")]

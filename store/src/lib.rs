@@ -4,8 +4,10 @@
 //! becomes durable, and visible through a `Store`, all at once in [`Writer::commit`]. The bytes on
 //! disk are defined in [`format`] and nowhere else. No broker rule lives here.
 
+mod appender;
 mod backup;
 mod catalog;
+mod cold;
 mod db;
 mod digest;
 mod expiry;

@@ -13,6 +13,11 @@ use crate::format::{Family, take_value};
 use crate::segments::OpenSegment;
 use crate::{Content, Error, Original, Record, Result, Store};
 
+/// Whoever reads a page of a queue from the disk will want the next ones, so up to this much more
+/// is read with it.
+const RUNS_AHEAD: usize = 16;
+const ENTRIES_AHEAD: usize = 256;
+
 /// Serves one request. It remembers its place, so reading neighbouring records is cheap.
 pub struct Reader<'a> {
     store: &'a Store,
@@ -35,7 +40,8 @@ impl<'a> Reader<'a> {
     fn chunk_from(&mut self, position: Position) -> Result<Option<&Chunk>> {
         if !self.chunk.as_ref().is_some_and(|chunk| chunk.holds(position)) {
             let recent = self.store.0.recent.read().chunk(position).cloned();
-            self.chunk = match recent {
+            let cold = || self.store.0.cold.read().chunk(position).cloned();
+            self.chunk = match recent.or_else(cold) {
                 Some(chunk) => Some(chunk),
                 None => self.chunk_from_disk(position)?,
             };
@@ -49,7 +55,7 @@ impl<'a> Reader<'a> {
         for cursor in [self.cursor.take(), None] {
             let is_fresh = cursor.is_none();
             let mut cursor = cursor.unwrap_or_else(|| self.store.0.db.cursor(Family::Log));
-            cursor.seek(position.encode());
+            move_to(&mut cursor, &position.encode());
             cursor.status()?;
             if let Some(mut value) = cursor.value() {
                 let extent = take_value(&mut value, "the place of a chunk")?;
@@ -59,7 +65,11 @@ impl<'a> Reader<'a> {
                     Err(_) if position < self.store.log_start() => {
                         self.chunk_from_disk(self.store.log_start())
                     }
-                    chunk => chunk.map(Some),
+                    Err(error) => Err(error),
+                    Ok(chunk) => {
+                        self.store.0.cold.write().add_chunk(chunk.clone());
+                        Ok(Some(chunk))
+                    }
                 };
             }
             if is_fresh {
@@ -112,7 +122,9 @@ impl<'a> Reader<'a> {
 
     /// The entries of `queue` at `offsets`, which must have been within [`Store::offsets`].
     pub fn entries(&self, queue: Queue, offsets: Range<QueueOffset>) -> Result<Vec<QueueEntry>> {
-        if let Some(entries) = self.store.0.recent.read().entries(queue, &offsets) {
+        let recent = self.store.0.recent.read().entries(queue, &offsets);
+        if let Some(entries) = recent.or_else(|| self.store.0.cold.read().entries(queue, &offsets))
+        {
             return Ok(entries);
         }
         self.permit_disk()?;
@@ -122,6 +134,7 @@ impl<'a> Reader<'a> {
         let range = (queue, offsets.start).encode()..=(queue, QueueOffset(u64::MAX)).encode();
         let wanted = (offsets.end.0 - offsets.start.0) as usize;
         let mut entries = Vec::with_capacity(wanted);
+        let mut runs_ahead = if wanted > 1 { RUNS_AHEAD } else { 0 };
         for run in self.store.0.db.scan(Family::Queues, range, read_run) {
             let (last, run) = run?;
             let from_next = (last.next().0 - offsets.start.0) as usize - entries.len();
@@ -130,13 +143,21 @@ impl<'a> Reader<'a> {
                 self.check_untrimmed(queue, offsets.start)?;
                 return Err(Error::Damaged("a queue"));
             };
-            entries.extend(run[skipped..].iter().take(wanted - entries.len()));
-            if entries.len() == wanted {
-                return Ok(entries);
+            entries.extend(&run[skipped..]);
+            if entries.len() >= wanted {
+                if runs_ahead == 0 || entries.len() >= wanted + ENTRIES_AHEAD {
+                    break;
+                }
+                runs_ahead -= 1;
             }
         }
-        self.check_untrimmed(queue, offsets.start)?;
-        Ok(entries)
+        if entries.len() < wanted {
+            self.check_untrimmed(queue, offsets.start)?;
+            return Ok(entries);
+        }
+        let page = entries[..wanted].to_vec();
+        self.store.0.cold.write().add_entries(queue, offsets.start, entries);
+        Ok(page)
     }
 
     fn check_untrimmed(&self, queue: Queue, offset: QueueOffset) -> Result<()> {
@@ -167,6 +188,17 @@ impl<'a> Reader<'a> {
         }
         Ok(start)
     }
+}
+
+/// Puts `cursor` on the first key from `key`. That is often the next, and a step costs less than a seek.
+fn move_to(cursor: &mut DBRawIterator<'_>, key: &[u8]) {
+    if cursor.key().is_some_and(|here| here < key) {
+        cursor.next();
+        if cursor.key().is_some_and(|here| here >= key) {
+            return;
+        }
+    }
+    cursor.seek(key);
 }
 
 impl Content {

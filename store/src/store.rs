@@ -9,6 +9,7 @@ use halfmoon_protocol::{Position, QueueOffset};
 use parking_lot::{Mutex, RwLock};
 
 use crate::catalog::Change;
+use crate::cold::Cold;
 use crate::db::Db;
 use crate::format::keys::{Key, Queue};
 use crate::format::queues::{QueueEntry, RunKey};
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     pub db: Db,
     pub catalog: RwLock<Catalog>,
     pub recent: RwLock<Recent>,
+    pub cold: RwLock<Cold>,
     pub index: Mutex<Index>,
     pub upkeep: Mutex<Upkeep>,
     /// Declared last, so that it is released only after RocksDB has closed.
@@ -37,8 +39,9 @@ pub(crate) struct Shared {
 impl Store {
     /// A store that has nothing in memory yet. Only its tables and history can be read.
     pub(crate) fn unloaded(dir: &Path, db: Db, lock: File) -> Self {
-        let (catalog, recent, index, upkeep) = Default::default();
-        let shared = Shared { dir: dir.into(), db, catalog, recent, index, upkeep, _lock: lock };
+        let (catalog, recent, cold, index, upkeep) = Default::default();
+        let shared =
+            Shared { dir: dir.into(), db, catalog, recent, cold, index, upkeep, _lock: lock };
         Self(Arc::new(shared))
     }
 

@@ -156,6 +156,38 @@ fn a_crash_loses_nothing_across_segments() {
 }
 
 #[test]
+fn small_and_large_batches_share_blocks_and_are_read_back_while_more_are_written() {
+    let mut dir = TempDir::new().unwrap();
+    let mut expected = Vec::new();
+    // Each start has nothing in memory, so reading fills the page cache just behind the writer.
+    for sizes in [[300_000, 5, 70_001], [9, 4000, 1 << 20], [500_000, 4096, 1]] {
+        let mut writer = open(dir.path(), NOW).unwrap();
+        for size in sizes.into_iter().chain([100; 12]) {
+            assert_eq!(keys(&writer), expected);
+            expected.push(expected.len().to_string());
+            commit(&mut writer, &expected[expected.len() - 1], size);
+        }
+        let crashed = image(&dir);
+        drop(writer);
+        dir = crashed;
+    }
+    assert_eq!(keys(&open(dir.path(), NOW).unwrap()), expected);
+}
+
+#[test]
+fn neighbours_of_an_old_record_are_read_without_the_disk() {
+    let dir = TempDir::new().unwrap();
+    let mut writer = open(dir.path(), NOW).unwrap();
+    let [first, second] = ["first", "second"].map(|key| writer.append(&record(key, 100)));
+    writer.commit().unwrap();
+    drop(writer);
+
+    let writer = open(dir.path(), NOW).unwrap();
+    assert!(writer.store().reader().record(first).unwrap().is_some());
+    assert_eq!(writer.store().memory_reader().record(second).unwrap(), Some(record("second", 100)));
+}
+
+#[test]
 fn damage_to_an_old_segment_is_named_and_never_read_as_a_message() {
     let dir = TempDir::new().unwrap();
     let mut writer = open(dir.path(), NOW).unwrap();

@@ -67,16 +67,15 @@ pub(crate) enum Kind {
 
 pub(crate) const FRAME_HEADER_BYTES: usize = 13;
 
-/// Adds a frame to `output`, whose first byte belongs at `base`.
-pub(crate) fn put_frame(kind: Kind, payload: &[u8], base: Address, output: &mut Vec<u8>) -> Extent {
-    let (first, start) = (output.len(), base.after(output.len()));
-    output.put_u64(0);
-    output.put_u32(payload.len() as u32);
-    output.put_u8(kind as u8);
-    output.put_slice(payload);
-    let (hash, rest) = output[first..].split_at_mut(8);
-    hash.copy_from_slice(&xxh3_64_with_seed(rest, start.number()).to_be_bytes());
-    Extent { start, bytes: (output.len() - first) as u32 }
+/// Fills in the header of `frame`, which has its payload and belongs at `start`.
+pub(crate) fn seal_frame(kind: Kind, frame: &mut [u8], start: Address) -> Extent {
+    let bytes = frame.len() as u32;
+    let (mut hash, hashed) = frame.split_at_mut(8);
+    let mut claims = &mut hashed[..];
+    claims.put_u32(bytes - FRAME_HEADER_BYTES as u32);
+    claims.put_u8(kind as u8);
+    hash.put_u64(xxh3_64_with_seed(hashed, start.number()));
+    Extent { start, bytes }
 }
 
 /// The kind and payload of the frame that starts `bytes`, which were read at `start`, if it is whole.
