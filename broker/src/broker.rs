@@ -237,15 +237,16 @@ impl Broker {
         self.arrivals.announce_all();
     }
 
-    /// Acts on a batch that has become durable.
-    pub fn release(&self, Durable { effects, tallies, took }: Durable) {
+    /// Acts on a batch that has become durable, and has `reply` answer those who waited for it.
+    pub fn release(&self, Durable { effects, tallies, took }: Durable, reply: impl FnOnce()) {
         if let Some(took) = took {
             self.vitals.count_batch(&tallies, took);
             self.traffic.count_sends(&tallies);
         }
+        let mut grown = Vec::new();
         for effect in effects {
             match effect {
-                Effect::Arrival(queue) => self.arrivals.announce(queue),
+                Effect::Arrival(queue) => grown.push(queue),
                 Effect::CheckDue { group, at } => self.due_checks.expect(&group, at),
                 Effect::Standing { group, queue, standing } => {
                     self.update_standing(group, queue, standing)
@@ -259,5 +260,8 @@ impl Broker {
                 Effect::Trouble(trouble) => self.warnings.count(trouble),
             }
         }
+        // Producers wait for their replies before they send more, so those leave before pulls wake.
+        reply();
+        grown.into_iter().for_each(|queue| self.arrivals.announce(queue));
     }
 }

@@ -158,10 +158,10 @@ async fn run_alone(
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), RunError> {
     let stop = CancellationToken::new();
-    let (releaser, stop_with_writer) = (broker.clone(), stop.clone().drop_guard());
+    let (shared, stop_with_writer) = (broker.clone(), stop.clone().drop_guard());
     let writer = tokio::task::spawn_blocking(move || {
         let _stop_with_writer = stop_with_writer;
-        writer.run(|batch| releaser.release(batch))
+        writer.run(&shared)
     });
     let close_writer = broker.writer.close_on_drop();
     let listeners = listeners.into_iter().map(|(protocol, port)| (protocol, Listener::Port(port)));

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use halfmoon_protocol::Timestamp;
 use tokio::sync::oneshot;
 
+use crate::broker::Broker;
 use crate::rules::{Command, Effect, Outcome, Refusal, State, Tally, Tick};
 
 /// A larger batch would save no syncs worth having, and keep its first reply waiting.
@@ -42,6 +43,7 @@ pub struct Submission {
 }
 
 /// What a batch leaves to do once it is durable.
+#[derive(Default)]
 pub struct Durable {
     pub effects: Vec<Effect>,
     pub tallies: Vec<Tally>,
@@ -62,7 +64,7 @@ impl Queue {
         Self { send: Arc::new(send), queued_bytes: Arc::default() }
     }
 
-    /// For whoever stands in for the writer, once submissions of this size are durable.
+    /// Submissions of this size are durable.
     pub fn note_done(&self, bytes: usize) {
         self.queued_bytes.fetch_sub(bytes, Relaxed);
     }
@@ -109,18 +111,17 @@ impl Queue {
 pub struct Writer {
     state: State,
     receiver: mpsc::Receiver<Option<Submission>>,
-    queued_bytes: Arc<AtomicUsize>,
 }
 
 impl Writer {
     pub fn new(state: State) -> (Self, Queue) {
         let (sender, receiver) = mpsc::channel();
         let queue = Queue::to(move |submission| _ = sender.send(submission));
-        (Self { state, receiver, queued_bytes: queue.queued_bytes.clone() }, queue)
+        (Self { state, receiver }, queue)
     }
 
-    /// Blocks until the queue is closed or a write fails. `release` gets each durable batch.
-    pub fn run(mut self, release: impl Fn(Durable)) -> halfmoon_store::Result<()> {
+    /// Blocks until the queue is closed or a write fails.
+    pub fn run(mut self, broker: &Broker) -> halfmoon_store::Result<()> {
         let mut replies = Vec::new();
         let mut is_closed = false;
         while !is_closed {
@@ -143,19 +144,16 @@ impl Writer {
             is_closed = matches!(next, Ok(None) | Err(RecvTimeoutError::Disconnected));
 
             let (began, has_writes) = (Instant::now(), self.state.batch_bytes() > 0);
-            let (arrivals, effects) =
-                self.state.commit()?.into_iter().partition(|it| matches!(it, Effect::Arrival(_)));
-            let tallies = self.state.take_tallies();
+            let (effects, tallies) = (self.state.commit()?, self.state.take_tallies());
             let took = (has_writes || !tallies.is_empty()).then(|| began.elapsed());
-            release(Durable { effects, tallies, took });
-            self.queued_bytes.fetch_sub(taken_bytes, Relaxed);
-            for (reply, outcomes) in replies.drain(..) {
-                _ = reply.send(outcomes);
-            }
-            // Producers wait for their replies before they send more, so those leave first. On a
-            // shared core they would otherwise wait for the pulls, and for all of the next batch.
-            std::thread::yield_now();
-            release(Durable { effects: arrivals, tallies: Vec::new(), took: None });
+            broker.release(Durable { effects, tallies, took }, || {
+                broker.writer.note_done(taken_bytes);
+                for (reply, outcomes) in replies.drain(..) {
+                    _ = reply.send(outcomes);
+                }
+                // On a shared core the replies would otherwise wait for all of the next batch.
+                std::thread::yield_now();
+            });
         }
         Ok(())
     }

@@ -83,13 +83,12 @@ pub async fn run(
 
 impl Waiting {
     fn release(self, applied: Applied, broker: &Broker) {
-        if let Some(durable) = applied.durable {
-            broker.release(durable);
-        }
-        broker.writer.note_done(self.bytes);
-        let mut outcomes = applied.outcomes.into_iter().skip(self.has_tick.into());
-        for (reply, count) in self.replies {
-            _ = reply.send(outcomes.by_ref().take(count).collect());
-        }
+        broker.release(applied.durable.unwrap_or_default(), || {
+            broker.writer.note_done(self.bytes);
+            let mut outcomes = applied.outcomes.into_iter().skip(self.has_tick.into());
+            for (reply, count) in self.replies {
+                _ = reply.send(outcomes.by_ref().take(count).collect());
+            }
+        });
     }
 }
