@@ -59,6 +59,8 @@ pub struct Unsettled {
     pub without_producer: u64,
     pub unanswered: u64,
     pub answered_unknown: u64,
+    /// When the oldest was stored, if every one was examined.
+    pub oldest: Option<Timestamp>,
 }
 
 impl GroupSurvey {
@@ -80,9 +82,11 @@ impl Unsettled {
         has_producer: bool,
     ) -> halfmoon_store::Result<()> {
         let (now, deadlines) = (now(), store.scan::<CheckDeadlines>(tables::under(group.clone())));
+        let mut stored = Vec::new();
         for row in deadlines.take(self.open.min(EXAMINED) as usize) {
             let ((_, (due, position)), ()) = row?;
             let Some(open) = store.get::<OpenTransactions>(&position)? else { continue };
+            stored.push(open.stored_at);
             if due < now && !has_producer {
                 self.without_producer += 1;
             } else if open.checks >= STUCK_AFTER_CHECKS {
@@ -92,6 +96,9 @@ impl Unsettled {
                     _ => self.unanswered += 1,
                 }
             }
+        }
+        if stored.len() as u64 == self.open + self.parked {
+            self.oldest = stored.into_iter().min();
         }
         Ok(())
     }

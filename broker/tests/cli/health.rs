@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use halfmoon_client::{Message, Outcome, connect};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -128,6 +129,42 @@ fn status_doctor_and_metrics_agree_with_what_clients_did() {
             .trim_end_matches("_milliseconds")
             .trim_end_matches("_bytes");
         assert_says(manual, &[stem]);
+    }
+}
+
+#[test]
+fn metrics_count_what_waits_in_every_queue_and_find_each_groups_oldest() {
+    let mut shell = Shell::new();
+    let broker = shell.serve("--first-check 1h");
+    Runtime::new().unwrap().block_on(async {
+        let client = connect(&broker.server).await.unwrap();
+        let unsure = |_| async { Ok(Outcome::Unknown) };
+        // A survey sees all of the first group's, and only some of the second's.
+        for (group, count) in [("few", 3), ("many", 1001)] {
+            let shop = client.transactional_producer(group, [group], unsure).await.unwrap();
+            let halves = (0..count).map(|_| shop.prepare(Message::new(group, "lost")));
+            drop(try_join_all(halves).await.unwrap());
+        }
+        for _ in 0..9 {
+            let later = Message::new("few", "later").delay(Duration::from_secs(3600));
+            client.send(later).await.unwrap();
+        }
+    });
+    let mut text = String::new();
+    eventually("both groups to age", || {
+        text = get(&broker, "/metrics");
+        let age = |group| metric(&text, "halfmoon_oldest_transaction_age_seconds", group);
+        let are_filed = metric(&text, "halfmoon_open_transactions", "") == Some(1004.0);
+        are_filed && age("few") >= age("many") && age("many") >= Some(2.0)
+    });
+    for (name, label, value) in [
+        ("rocketmq_half_messages", "few", Some(3.0)),
+        ("rocketmq_half_messages", "many", Some(1001.0)),
+        ("rocketmq_timing_messages", "few", Some(9.0)),
+        ("rocketmq_timing_messages", "many", None),
+        ("rocketmq_timer_dequeue_lag", "", Some(0.0)),
+    ] {
+        assert_eq!(metric(&text, name, label), value, "{name} with {label} in\n{text}");
     }
 }
 

@@ -17,7 +17,7 @@ metrics! {
     LAG "rocketmq_consumer_lag_messages" "Messages that a group has not consumed"
     LAG_AGE "rocketmq_consumer_lag_latency_milliseconds" "Age of the oldest unconsumed message"
     DIED "rocketmq_send_to_dlq_messages_total" "Messages that have become dead letters"
-    HALVES "rocketmq_half_messages" "Transactions over a second old without a verdict"
+    HALVES "rocketmq_half_messages" "Transactions over a second old without a verdict, or in conflict"
     COMMITS "rocketmq_commit_messages_total" "Transactions committed"
     ROLLBACKS "rocketmq_rollback_messages_total" "Transactions rolled back"
     COMMIT_WAIT "rocketmq_finish_message_latency" "Seconds from a half to its commit"

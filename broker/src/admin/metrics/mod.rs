@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use halfmoon_protocol::remoting::bodies::ConsumeStyle;
 use halfmoon_protocol::{Name, Position, Timestamp, names};
-use halfmoon_store::tables::{self, OpenTransactions, Timer, Timers};
+use halfmoon_store::tables::{self, OpenTransactions, PendingCount, PendingCounts, Timer, Timers};
 use halfmoon_store::{Store, TopicId};
 
 use self::catalog::*;
@@ -31,8 +31,9 @@ impl Admin {
             admin.add_intake(&mut sheet);
             survey.groups.iter().for_each(|it| admin.add_group(&mut sheet, it, survey.now));
             admin.add_transactions(&mut sheet, store, &survey)?;
+            admin.add_pending(&mut sheet, store)?;
             admin.add_connections(&mut sheet);
-            admin.add_timers(&mut sheet, store, survey.now)?;
+            add_late_timers(&mut sheet, store, survey.now)?;
             admin.add_broker(&mut sheet, store, &survey)?;
             Ok(sheet.into_text())
         });
@@ -103,22 +104,12 @@ impl Admin {
         store: &Store,
         survey: &Survey,
     ) -> halfmoon_store::Result<()> {
-        let (mut halves, mut oldest) = (BTreeMap::<TopicId, u64>::new(), BTreeMap::new());
-        for row in store.scan::<OpenTransactions>(tables::all()) {
-            let (_, open) = row?;
-            *halves.entry(open.queue.topic).or_default() += 1;
-            oldest.entry(open.group).or_insert(open.stored_at);
-        }
+        let oldest = oldest_unsettled(store, survey)?;
         for (group, unsettled) in &survey.unsettled {
             let labels = [("producer_group", &**group)];
             sheet.gauge(OPEN, &labels, unsettled.open);
             sheet.gauge(PARKED, &labels, unsettled.parked);
             sheet.gauge(UNSETTLED_AGE, &labels, age(oldest.get(group).copied(), survey.now) / 1000);
-        }
-        let topics = self.broker.store.catalog().topics.sorted();
-        for topic in topics.iter().filter(|topic| !self.is_system_topic(&topic.name)) {
-            let count = halves.get(&topic.id).copied().unwrap_or(0);
-            sheet.gauge(HALVES, &[("topic", &topic.name)], count);
         }
         sheet.gauge(CONFLICTS, &[], survey.conflicts);
         Ok(())
@@ -151,26 +142,24 @@ impl Admin {
         }
     }
 
-    fn add_timers(
-        &self,
-        sheet: &mut Sheet,
-        store: &Store,
-        now: Timestamp,
-    ) -> halfmoon_store::Result<()> {
-        let (mut waiting, mut late, mut earliest) = (BTreeMap::<TopicId, u64>::new(), 0, None);
-        for row in store.scan::<Timers>(tables::all()) {
-            if let ((due, _), Timer::Publish { queue, .. }) = row? {
-                *waiting.entry(queue.topic).or_default() += 1;
-                late += u64::from(due < now);
-                earliest.get_or_insert(due);
+    fn add_pending(&self, sheet: &mut Sheet, store: &Store) -> halfmoon_store::Result<()> {
+        let mut pending = BTreeMap::<TopicId, PendingCount>::new();
+        for row in store.scan::<PendingCounts>(tables::all()) {
+            let (queue, count) = row?;
+            let sum = pending.entry(queue.topic).or_default();
+            sum.scheduled += count.scheduled;
+            sum.unsettled += count.unsettled;
+        }
+        for topic in store.catalog().topics.sorted() {
+            let (count, label) =
+                (pending.remove(&topic.id).unwrap_or_default(), ("topic", &*topic.name));
+            if !self.is_system_topic(&topic.name) {
+                sheet.gauge(HALVES, &[label], count.unsettled);
+            }
+            if count.scheduled > 0 {
+                sheet.gauge(SCHEDULED, &[STORAGE[0], STORAGE[1], label], count.scheduled);
             }
         }
-        for (topic, count) in waiting {
-            let Some(topic) = self.topic_name(topic) else { continue };
-            sheet.gauge(SCHEDULED, &[STORAGE[0], STORAGE[1], ("topic", &topic)], count);
-        }
-        sheet.gauge(TIMERS_LATE, &STORAGE, late);
-        sheet.millis(TIMER_DELAY, &STORAGE, age(earliest, now));
         Ok(())
     }
 
@@ -216,6 +205,44 @@ impl Admin {
         }
         Ok(())
     }
+}
+
+/// When each producer group's oldest open or parked transaction was stored. The table is read only
+/// as far as the oldest of the groups that the survey did not see all of.
+fn oldest_unsettled(
+    store: &Store,
+    survey: &Survey,
+) -> halfmoon_store::Result<BTreeMap<Name, Timestamp>> {
+    let (mut oldest, mut sought) = (BTreeMap::new(), BTreeSet::new());
+    for (group, unsettled) in &survey.unsettled {
+        if let Some(stored_at) = unsettled.oldest {
+            oldest.insert(group.clone(), stored_at);
+        } else if unsettled.open + unsettled.parked > 0 {
+            sought.insert(group);
+        }
+    }
+    let mut rows = store.scan::<OpenTransactions>(tables::all());
+    while !sought.is_empty()
+        && let Some((_, open)) = rows.next().transpose()?
+    {
+        if sought.remove(&open.group) {
+            oldest.insert(open.group, open.stored_at);
+        }
+    }
+    Ok(oldest)
+}
+
+fn add_late_timers(sheet: &mut Sheet, store: &Store, now: Timestamp) -> halfmoon_store::Result<()> {
+    let (mut late, mut earliest) = (0, None);
+    for row in store.scan::<Timers>((Timestamp(0), Position(0))..=(now, Position(0))) {
+        if let ((due, _), Timer::Publish { .. }) = row? {
+            late += 1;
+            earliest.get_or_insert(due);
+        }
+    }
+    sheet.gauge(TIMERS_LATE, &STORAGE, late);
+    sheet.millis(TIMER_DELAY, &STORAGE, age(earliest, now));
+    Ok(())
 }
 
 fn flag(is_set: bool) -> &'static str {
