@@ -4,7 +4,7 @@ MAVEN := mvn --batch-mode --no-transfer-progress --file tests/java/pom.xml
 JAVA_CLIENTS := 4.9.8 5.5.1
 FLASH_SALES := $(JAVA_CLIENTS:%=flash-sale-%)
 
-.PHONY: help run build tested-broker bench test test-all test-rust $(FLASH_SALES)
+.PHONY: help run build tested-broker bench bench-commands test test-all test-rust $(FLASH_SALES)
 .PHONY: lint lint-rust lint-shell lint-java format rust-tools java-tools
 
 help: ## List these commands
@@ -46,9 +46,16 @@ test-rust: rust-tools
 $(FLASH_SALES): flash-sale-%: tested-broker java-tools
 	$(MAVEN) test --projects flash-sale --also-make -Drocketmq.version=$*
 
-bench: build java-tools ## Measure beside Apache RocketMQ, in 40 minutes; ARGS=--help says more
+bench bench-commands: export HALFMOON_BIN ?= target/release/halfmoon
+bench bench-commands: $(if $(HALFMOON_BIN),,build)
+
+bench: java-tools ## Measure beside Apache RocketMQ, in 40 minutes; ARGS=--help says more
 	$(MAVEN) --quiet compile dependency:copy-dependencies --projects load -Drocketmq.version=5.5.1
 	cargo run --locked --package halfmoon-benches -- $(ARGS)
+
+bench-commands: console/node_modules ## Time every command and console page on a large store; ARGS="--messages N"
+	@scripts/require cargo chromium
+	cargo run --locked --package halfmoon-benches -- commands $(ARGS)
 
 lint: lint-rust lint-shell lint-java ## Check formatting and run every linter
 

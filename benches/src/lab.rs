@@ -1,7 +1,7 @@
 //! Taking one measurement: each method's steps, and the brokers that are kept between them.
 //!
 //! Halfmoon starts afresh for each. An Apache broker is started and warmed once, and is suspended
-//! whenever it is not the one being measured.
+//! whenever it is not the one being measured, unless only one row needs it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::brokers::{Apache, Broker, Contender};
+use crate::brokers::{Apache, Broker, Contender, Flush};
 use crate::load::{DISK_RESERVE, Loader};
 use crate::machine::{free_bytes, make_cold, poll};
 use crate::plan::{HEADLINE, Method, Row, Scale};
@@ -63,6 +63,9 @@ impl Lab {
             Contender::Apache(apache) if row.method == Method::Grpc => {
                 self.load(row, &self.start_apache_in_proxy(apache)?, results)?
             }
+            Contender::Apache(apache) if row.method == Method::Replicated => {
+                self.load(row, &self.start_apache(apache)?, results)?
+            }
             Contender::Apache(apache) => self.measure_apache(row, apache, results)?,
         };
         // Apache repeats a message when a check overtakes its commit. That is noted, and no failure.
@@ -90,19 +93,19 @@ impl Lab {
             None => self.start_apache(apache)?,
         };
         if row.method == Method::Backlog {
-            broker.process.pin(&self.loader.cores.all)?;
+            broker.processes.pin(&self.loader.cores.all)?;
             self.fill(&broker, self.scale.backlog)?;
         }
         let measurement = self.load(row, &broker, results)?;
-        broker.process.signal(Signal::STOP)?;
+        broker.processes.signal(Signal::STOP)?;
         self.suspended.insert(apache, broker);
         Ok(measurement)
     }
 
     /// Its name server has forgotten it meanwhile.
     fn resume(&self, broker: Broker) -> Result<Broker> {
-        broker.process.pin(&self.loader.cores.all)?;
-        broker.process.signal(Signal::CONT)?;
+        broker.processes.pin(&self.loader.cores.all)?;
+        broker.processes.signal(Signal::CONT)?;
         let (interval, patience) = (Duration::from_millis(200), Duration::from_secs(60));
         poll("Apache to resume", interval, patience, || Ok(self.loader.send(&broker).ok()))?;
         Ok(broker)
@@ -110,18 +113,22 @@ impl Lab {
 
     /// It warms up on every core, so that its compiler is done sooner.
     fn start_apache(&self, apache: Apache) -> Result<Broker> {
-        let (loader, broker) = (&self.loader, Broker::apache(apache, self.new_dir()?, false)?);
+        let broker = Broker::apache(apache, self.new_dir()?, self.scale.jvm_heap, false)?;
+        let loader = &self.loader;
         let plain = self.scale.jvm_warm_up.div_ceil(6);
-        for (flags, seconds) in [("--mode plain", plain), ("", plain * 5)] {
+        // Three compilers share the cores.
+        let longest = self.scale.jvm_warm_up * if apache.flush == Flush::DLedger { 2 } else { 1 };
+        for (flags, seconds) in [("--mode plain", plain), ("", (longest - plain).max(1))] {
             let load = loader.bench(&broker, &loader.cores.all, "warm-up", flags);
-            loader.run(&broker, load.lasting(0, seconds.min(self.scale.jvm_warm_up)))?;
+            loader.run(&broker, load.lasting(0, seconds))?;
         }
         Ok(broker)
     }
 
     /// It has more code to compile, and gets longer for it.
     fn start_apache_in_proxy(&self, apache: Apache) -> Result<Broker> {
-        let (loader, broker) = (&self.loader, Broker::apache(apache, self.new_dir()?, true)?);
+        let broker = Broker::apache(apache, self.new_dir()?, self.scale.jvm_heap, true)?;
+        let loader = &self.loader;
         let flags = format!("--grpc {}", broker.grpc);
         let load = loader.bench(&broker, &loader.cores.all, "warm-up", &flags);
         loader.run(&broker, load.lasting(0, self.scale.jvm_warm_up * 2))?;
@@ -140,7 +147,7 @@ impl Lab {
             Method::Idle => {
                 let (broker, _) = self.time_start(self.new_dir()?)?;
                 sleep(Duration::from_secs(self.scale.warm_up));
-                let peak_megabytes = broker.process.peak_megabytes()?;
+                let peak_megabytes = broker.processes.peak_megabytes()?;
                 Ok(Measurement { peak_megabytes, ..Measurement::default() })
             }
             Method::Sustained => {
@@ -181,6 +188,10 @@ impl Lab {
                 let (binary, dir) = (&self.loader.binary, self.new_dir()?);
                 self.load(row, &Broker::secured(binary, dir, &cores.broker, signed, tls)?, results)
             }
+            Method::Replicated => {
+                let (binary, dir) = (&self.loader.binary, self.new_dir()?);
+                self.load(row, &Broker::cluster(binary, dir, &cores.broker, 0)?, results)
+            }
             Method::Unpinned => {
                 let broker =
                     Broker::halfmoon(&self.loader.binary, self.new_dir()?, &cores.all, &[])?;
@@ -198,6 +209,7 @@ impl Lab {
         let bench = |flags: &str| loader.bench(broker, &cores.load, name, flags);
         let load = match row.method {
             Method::Headline => bench("").lasting(warm_up, self.scale.headline),
+            Method::Replicated => bench("").lasting(warm_up, self.scale.replicated),
             Method::Secured { .. } => bench("").lasting(warm_up, short),
             Method::Timed(flags) => bench(flags).lasting(warm_up, short),
             Method::Unpinned => loader.bench(broker, &cores.all, name, "").lasting(warm_up, short),
@@ -224,7 +236,7 @@ impl Lab {
                 loader.bench(broker, &cores.load, LARGE, "").lasting(warm_up, self.scale.sustained)
             }
             Method::Backlog => {
-                broker.process.settle(loader.settling)?;
+                broker.processes.settle(loader.settling)?;
                 make_cold(broker.dir.path());
                 bench(&format!("--backlog {LARGE}-0 --rate {BACKGROUND_RATE}"))
                     .lasting(warm_up, medium)
@@ -233,12 +245,12 @@ impl Lab {
                 unreachable!("these have no load")
             }
         };
-        broker.process.pin(if row.method == Method::Unpinned {
+        broker.processes.pin(if row.method == Method::Unpinned {
             &cores.all
         } else {
             &cores.broker
         })?;
-        loader.measure(broker, load)
+        loader.measure(broker, load, row.shows_cost())
     }
 
     /// Fails at once, rather than minutes into the sustained run.

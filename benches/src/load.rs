@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rustix::process::Signal;
 
 use crate::brokers::Broker;
-use crate::machine::{Cores, Owned, free_bytes, output, pinned, poll};
+use crate::machine::{Cores, Owned, Processes, free_bytes, output, pinned, poll};
 use crate::results::{LoadReport, Measurement};
 
 const JAVA_CLASSPATH: &str =
@@ -20,6 +20,8 @@ const JAVA_OPTIONS: &str = "-Xms1g -Xmx1g -XX:+UseSerialGC -Drocketmq.log.level=
 pub const DISK_RESERVE: u64 = 4 << 30;
 /// How much longer than planned a load may take.
 const OVERTIME: Duration = Duration::from_secs(150);
+/// What a broker that never rests gets to finish its warm-up's work.
+const RESTLESS_PAUSE: Duration = Duration::from_secs(3);
 /// How long a load may take if its length depends on the broker.
 const OPEN_ENDED: Duration = Duration::from_secs(400);
 
@@ -72,18 +74,20 @@ impl Loader {
         output(send.args(["send", "hello", "hello", "--server", &broker.name_server])).map(drop)
     }
 
-    /// Runs the load between two moments at which the broker has nothing else to do.
-    pub fn measure(&self, broker: &Broker, load: Load) -> Result<Measurement> {
+    /// Runs the load once the broker has nothing else to do. If its cost `is_shown`, the work that
+    /// it leaves behind is waited for, and counted.
+    pub fn measure(&self, broker: &Broker, load: Load, is_shown: bool) -> Result<Measurement> {
         rustix::fs::sync();
-        broker.process.settle(self.settling)?;
-        let before = broker.process.cpu_seconds()?;
+        broker.processes.settle(if broker.never_rests { RESTLESS_PAUSE } else { self.settling })?;
+        let before = broker.processes.cpu_seconds()?;
         let (load, broker_cores) = self.run(broker, load)?;
-        let was_still_busy = !broker.process.settle(self.settling)?;
+        let is_awaited = is_shown && !broker.never_rests;
+        let was_still_busy = is_awaited && !broker.processes.settle(self.settling)?;
         if was_still_busy {
             eprintln!("  (the broker was still busy, so its CPU time is understated)");
         }
-        let cpu_seconds = broker.process.cpu_seconds()? - before;
-        let peak_megabytes = broker.process.peak_megabytes()?;
+        let cpu_seconds = broker.processes.cpu_seconds()? - before;
+        let peak_megabytes = broker.processes.peak_megabytes()?;
         Ok(Measurement {
             load,
             cpu_seconds,
@@ -100,12 +104,12 @@ impl Loader {
         let (mut child, started, mut samples) = (load.start(dir)?, Instant::now(), Vec::new());
         let status = poll("the load to end", Duration::from_millis(100), load.limit, || {
             ensure!(free_bytes(dir)? > DISK_RESERVE, "the disk is nearly full");
-            samples.push((Timestamp::now().as_millisecond(), broker.process.cpu_seconds()?));
+            samples.push((Timestamp::now().as_millisecond(), broker.processes.cpu_seconds()?));
             let status = child.0.try_wait()?;
             if status.is_none()
                 && load.pin_after.take_if(|after| started.elapsed() >= *after).is_some()
             {
-                child.process().pin(&self.cores.load)?;
+                Processes(vec![child.pid()]).pin(&self.cores.load)?;
             }
             Ok(status)
         })?;

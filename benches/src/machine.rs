@@ -95,60 +95,62 @@ pub fn make_cold(dir: &Path) {
 pub struct Owned(pub Child, pub Signal);
 
 impl Owned {
-    pub fn process(&self) -> Process {
-        Process(Pid::from_child(&self.0))
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.0)
     }
 }
 
 impl Drop for Owned {
     fn drop(&mut self) {
         if let Ok(None) = self.0.try_wait() {
-            let _ = self.process().signal(self.1);
+            let _ = kill_process(self.pid(), self.1);
             let _ = self.0.wait();
         }
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Process(pub Pid);
+/// One process, or the replicas of one broker, whose figures are summed.
+pub struct Processes(pub Vec<Pid>);
 
-impl Process {
-    fn read<Facts: FromRead>(self, file: &str) -> Result<Facts> {
-        Facts::from_file(format!("/proc/{}/{file}", self.0)).context("the broker has ended")
+impl Processes {
+    fn sum<Facts: FromRead>(&self, file: &str, fact: fn(Facts) -> Option<u64>) -> Result<u64> {
+        let read = |pid| Facts::from_file(format!("/proc/{pid}/{file}")).ok().and_then(fact);
+        self.0.iter().map(read).sum::<Option<_>>().context("the broker has ended")
     }
 
-    pub fn cpu_seconds(self) -> Result<f64> {
-        let stat: Stat = self.read("stat")?;
-        Ok((stat.utime + stat.stime) as f64 / rustix::param::clock_ticks_per_second() as f64)
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let ticks = self.sum("stat", |stat: Stat| Some(stat.utime + stat.stime))?;
+        Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
     }
 
-    pub fn peak_megabytes(self) -> Result<f64> {
-        let kibibytes = self.read::<Status>("status")?.vmhwm.context("the broker has ended")?;
-        Ok(kibibytes as f64 * 1024.0 / 1e6)
+    pub fn peak_megabytes(&self) -> Result<f64> {
+        Ok(self.sum("status", |status: Status| status.vmhwm)? as f64 * 1024.0 / 1e6)
     }
 
-    pub fn signal(self, signal: Signal) -> Result<()> {
-        Ok(kill_process(self.0, signal)?)
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(self.0.iter().try_for_each(|&pid| kill_process(pid, signal))?)
     }
 
-    /// Moves all of its threads. That fails if one of them ends meanwhile, so it is tried again.
-    pub fn pin(self, cores: &str) -> Result<()> {
-        let mut taskset = Command::new("taskset");
-        taskset.args(["--all-tasks", "--cpu-list", "--pid", cores, &self.0.to_string()]);
-        output(&mut taskset).or_else(|_| output(&mut taskset)).map(drop)
+    /// Moves all of their threads. That fails if one ends meanwhile, so it is tried again.
+    pub fn pin(&self, cores: &str) -> Result<()> {
+        self.0.iter().try_for_each(|pid| {
+            let mut taskset = Command::new("taskset");
+            taskset.args(["--all-tasks", "--cpu-list", "--pid", cores, &pid.to_string()]);
+            output(&mut taskset).or_else(|_| output(&mut taskset)).map(drop)
+        })
     }
 
-    /// Waits until it hardly computes or writes, and says whether that came within `patience`.
-    pub fn settle(self, patience: Duration) -> Result<bool> {
+    /// Waits until they hardly compute or write, and says whether that came within `patience`.
+    pub fn settle(&self, patience: Duration) -> Result<bool> {
         const LOOK: Duration = Duration::from_millis(500);
-        let work = || anyhow::Ok((self.cpu_seconds()?, self.read::<Io>("io")?.write_bytes));
-        let started = Instant::now();
+        let written = || self.sum("io", |io: Io| Some(io.write_bytes));
+        let work = || anyhow::Ok((self.cpu_seconds()?, written()?));
+        let (started, idle_cpu) = (Instant::now(), LOOK.as_secs_f64() / 10.0 * self.0.len() as f64);
         poll("the broker to settle", Duration::ZERO, Duration::MAX, || {
             let before = work()?;
             sleep(LOOK);
             let after = work()?;
-            let is_idle =
-                after.0 - before.0 < LOOK.as_secs_f64() / 10.0 && after.1 - before.1 < 1 << 20;
+            let is_idle = after.0 - before.0 < idle_cpu && after.1 - before.1 < 1 << 20;
             Ok((is_idle || started.elapsed() > patience).then_some(is_idle))
         })
     }

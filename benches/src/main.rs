@@ -4,7 +4,9 @@
 
 mod brokers;
 mod chart;
+mod commands;
 mod figures;
+mod fill;
 mod lab;
 mod load;
 mod machine;
@@ -26,7 +28,7 @@ use crate::brokers::{Apache, Contender};
 use crate::lab::Lab;
 use crate::load::Loader;
 use crate::machine::{Cores, INTERRUPTED, output};
-use crate::plan::{HEADLINE, Method, ROWS, Row, Scale};
+use crate::plan::{Method, ROWS, Row, Scale, contest};
 use crate::results::{Entry, Results};
 
 const PAGE: &str = "docs/performance.md";
@@ -37,6 +39,8 @@ const CHART: &str = "![Halfmoon's rates beside Apache RocketMQ's](performance.sv
 /// With no flags it starts afresh. With --rows, --resume or --halfmoon-only it keeps what is saved.
 #[derive(Parser)]
 struct Options {
+    #[command(subcommand)]
+    instead: Option<Instead>,
     /// Measure only these rows
     #[arg(long, value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.name)))]
@@ -51,7 +55,7 @@ struct Options {
     #[arg(long)]
     quick: bool,
     /// Begin no row after this many minutes
-    #[arg(long, default_value_t = 45)]
+    #[arg(long, default_value_t = 60)]
     minutes: u32,
     /// Where the stores and the saved measurements go
     #[arg(long, default_value = "target/bench")]
@@ -59,6 +63,16 @@ struct Options {
     /// The binary, which is both the broker and the load
     #[arg(long, env = "HALFMOON_BIN", default_value = "target/release/halfmoon")]
     binary: PathBuf,
+}
+
+#[derive(clap::Subcommand)]
+enum Instead {
+    /// Time every command and console page on a large store instead, and print a table
+    Commands {
+        /// How many messages the store holds
+        #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u64).range(10_000..))]
+        messages: u64,
+    },
 }
 
 struct Benchmark {
@@ -76,12 +90,18 @@ fn main() -> Result<()> {
         Path::new(PAGE).exists(),
         "run this from the root of the repository, as `make bench` does"
     );
-    let binary =
-        options.binary.canonicalize().context("the binary is lacking; run `make build`")?;
+    let binary = options
+        .binary
+        .canonicalize()
+        .context("no such binary; check HALFMOON_BIN, or run `make build`")?;
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
 
-    options.dir =
-        std::path::absolute(options.dir.join(if options.quick { "quick" } else { "full" }))?;
+    let kind = match options.instead {
+        Some(Instead::Commands { .. }) => "commands",
+        None if options.quick => "quick",
+        None => "full",
+    };
+    options.dir = std::path::absolute(options.dir.join(kind))?;
     fs::create_dir_all(&options.dir)?;
     let lock = File::create(options.dir.join("lock"))?;
     lock.try_lock().context("another benchmark is using this --dir")?;
@@ -90,6 +110,9 @@ fn main() -> Result<()> {
         fs::remove_dir_all(&scratch)?;
     }
     fs::create_dir(&scratch)?;
+    if let Some(Instead::Commands { messages }) = options.instead {
+        return commands::run(&binary, &scratch, messages, &revision());
+    }
 
     let file = options.dir.join("results.json");
     let is_fresh = options.rows.is_empty() && !options.resume && !options.halfmoon_only;
@@ -125,20 +148,20 @@ impl Benchmark {
     /// `pending` is this row and those after it.
     fn measure_row(&mut self, row: &Row, pending: &[&Row]) -> Result<()> {
         let flushes: Vec<_> = row.rivals().filter(|_| !self.options.halfmoon_only).collect();
-        // Which version to meet, and at what rate, follows from the headline.
-        let is_headline = row.method == Method::Headline;
-        if is_headline {
+        // Which version to meet, and at what rate, follows from a row in which both run.
+        let is_contest = matches!(row.method, Method::Headline | Method::Replicated);
+        if is_contest {
             self.measure(row, Contender::Halfmoon)?;
         }
         for &flush in &flushes {
-            if is_headline || self.results.rival(row, flush).is_none() {
+            if is_contest || self.results.rival(row, flush).is_none() {
                 for apache in Apache::versions(flush) {
-                    self.measure(HEADLINE, apache.into())?;
+                    self.measure(contest(flush), apache.into())?;
                 }
                 self.lab.keep_for(pending, &self.results);
             }
         }
-        if !is_headline {
+        if !is_contest {
             self.measure(row, Contender::Halfmoon)?;
             for flush in flushes {
                 if let Some(apache) = self.results.rival(row, flush) {

@@ -1,6 +1,6 @@
 //! What is measured, most important first, and the target for each figure.
 
-use crate::brokers::Flush::{self, Default, Sync};
+use crate::brokers::Flush::{self, DLedger, Default, Sync};
 use crate::figures::Figure::{self, *};
 
 /// One workload, run on Halfmoon and on each Apache configuration that its lines name.
@@ -18,6 +18,8 @@ pub struct Line(pub &'static str, pub Figure, pub Target);
 pub enum Method {
     /// The long run that also decides which Apache version the other rows meet.
     Headline,
+    /// The headline's workload on three replicas that share one core, with both Apache versions.
+    Replicated,
     Timed(&'static str),
     Unpinned,
     /// At a fixed rate that follows from Apache's peaks in the headline.
@@ -66,6 +68,12 @@ pub enum Target {
 use Target::*;
 
 pub const HEADLINE: &Row = &ROWS[0];
+pub const REPLICATED: &Row = &ROWS[ROWS.len() - 1];
+
+/// The row in which both versions of Apache run in this configuration.
+pub fn contest(flush: Flush) -> &'static Row {
+    if flush == DLedger { REPLICATED } else { HEADLINE }
+}
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
@@ -184,6 +192,12 @@ pub const ROWS: &[Row] = &[
     Row { name: "request-reply", method: Method::Java("request-reply"), lines: &[
         Line("Request and reply (Java)", Rate, Beside(Default)),
     ] },
+    // The last, because Apache's three heaps need the memory that its suspended brokers held.
+    Row { name: "replicated", method: Method::Replicated, lines: &[
+        Line("1 KiB transactions, three replicas on one core", Rate, Times(2.0, DLedger)),
+        Line("CPU for each, over the three replicas", Cpu, Beside(DLedger)),
+        Line("Memory of the three replicas", Memory, Baseline),
+    ] },
 ];
 
 impl Target {
@@ -199,14 +213,22 @@ impl Target {
 impl Row {
     pub fn rivals(&self) -> impl Iterator<Item = Flush> {
         let is_named = |flush: &Flush| self.lines.iter().any(|line| line.2.rival() == Some(*flush));
-        [Default, Sync].into_iter().filter(is_named)
+        [Default, Sync, DLedger].into_iter().filter(is_named)
+    }
+
+    /// Whether it shows what the work cost the broker.
+    pub fn shows_cost(&self) -> bool {
+        self.lines.iter().any(|line| matches!(line.1, Cpu | Memory))
     }
 }
 
 /// How long things run, in seconds, and how many messages they take.
 pub struct Scale {
+    /// Apache's, as options for its JVM.
+    pub jvm_heap: &'static str,
     pub jvm_warm_up: u64,
     pub headline: u64,
+    pub replicated: u64,
     pub warm_up: u64,
     pub topics_warm_up: u64,
     pub short: u64,
@@ -223,8 +245,10 @@ pub struct Scale {
 
 impl Scale {
     pub const FULL: Self = Self {
+        jvm_heap: "-Xms4g -Xmx4g -XX:+AlwaysPreTouch",
         jvm_warm_up: 30,
         headline: 60,
+        replicated: 30,
         warm_up: 2,
         topics_warm_up: 10,
         short: 6,
@@ -238,8 +262,10 @@ impl Scale {
     };
 
     pub const QUICK: Self = Self {
+        jvm_heap: "-Xmx2g",
         jvm_warm_up: 1,
         headline: 2,
+        replicated: 10,
         warm_up: 1,
         topics_warm_up: 1,
         short: 1,

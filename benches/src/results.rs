@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::brokers::{Apache, Contender, Flush, Version};
-use crate::plan::{HEADLINE, Method, Row};
+use crate::plan::{Method, Row, contest};
 
 /// What a load program prints. The Java one leaves out what it does not measure.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ impl LoadReport {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Measurement {
     pub load: LoadReport,
-    /// From before the load began until the broker was idle again.
+    /// From before the load began until it ended or, in a row that shows it, the broker was idle.
     pub cpu_seconds: f64,
     /// The broker did not become idle in time, so `cpu_seconds` is understated.
     #[serde(default)]
@@ -110,10 +110,10 @@ impl Results {
         })
     }
 
-    /// The version that won the headline in this configuration, and its rate.
+    /// The version that won the contest in this configuration, and its rate.
     pub fn faster(&self, flush: Flush) -> Option<(Apache, f64)> {
         let rated = Apache::versions(flush).into_iter().filter_map(|apache| {
-            Some((apache, self.measurement(HEADLINE, apache.into())?.load.per_second))
+            Some((apache, self.measurement(contest(flush), apache.into())?.load.per_second))
         });
         rated.max_by(|a, b| a.1.total_cmp(&b.1))
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-use crate::brokers::{Apache, Contender, Flush};
+use crate::brokers::{Apache, Contender};
 use crate::figures::Figure;
-use crate::plan::{HEADLINE, Line, ROWS, Row, Target};
+use crate::plan::{HEADLINE, Line, REPLICATED, ROWS, Row, Target};
 use crate::results::{Entry, Measurement, Results};
 
 const BEGIN: &str = "<!-- `make bench` writes from here -->";
@@ -113,11 +113,12 @@ pub fn markdown(results: &Results) -> String {
     ];
     lines.extend(Comparison::all(results).map(|it| format!("| {} |", it.cells().join(" | "))));
 
-    let apaches = [Flush::Default, Flush::Sync].into_iter().flat_map(Apache::versions);
-    let rates = apaches
-        .map(Contender::from)
-        .map(|apache| format!("{apache} {}", cell(Figure::Rate, results.entry(HEADLINE, apache))));
-    lines.push(format!("\nBoth versions in the first row: {}.", Vec::from_iter(rates).join("; ")));
+    for (place, row) in [("the first row", HEADLINE), ("three replicas", REPLICATED)] {
+        let apaches = row.rivals().flat_map(Apache::versions).map(Contender::from);
+        let rates =
+            apaches.map(|it| format!("{it} {}", cell(Figure::Rate, results.entry(row, it))));
+        lines.push(format!("\nBoth versions in {place}: {}.", Vec::from_iter(rates).join("; ")));
+    }
     for (row, broker, entry) in results.entries() {
         let faults = entry.outcome.iter().flat_map(|measurement| measurement.load.faults());
         lines
@@ -137,6 +138,7 @@ pub fn insert(page: &str, content: &str) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::brokers::Flush;
     use crate::figures::tests::run_of;
 
     #[test]
@@ -160,6 +162,25 @@ mod tests {
         );
         assert!(table.contains("| 6,000/s | not measured |  | 7× |  |"), "{table}");
         assert!(table.contains("nothing pinned | **failed** | not measured"), "{table}");
+    }
+
+    #[test]
+    fn replicas_meet_the_version_that_worked_whichever_won_the_headline() {
+        let mut results = Results::default();
+        let [four, five] = Apache::versions(Flush::DLedger).map(Contender::from);
+        let outcomes = [
+            (HEADLINE, Apache::versions(Flush::Default)[0].into(), Ok(run_of(&[9000]))),
+            (REPLICATED, Contender::Halfmoon, Ok(run_of(&[5000]))),
+            (REPLICATED, four, Err("it crashed".into())),
+            (REPLICATED, five, Ok(run_of(&[2000]))),
+        ];
+        for (row, broker, outcome) in outcomes {
+            let (revision, date, machine) = Default::default();
+            results.insert(row, broker, Entry { revision, date, machine, outcome });
+        }
+        let table = markdown(&results);
+        assert!(table.contains("| 2,000/s (5.5.1 DLedger) | 2.50× | 2× | yes |"), "{table}");
+        assert!(table.contains("Apache 4.9.7 DLedger **failed**"), "{table}");
     }
 
     #[test]

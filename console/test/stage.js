@@ -21,6 +21,12 @@ export async function eventually(what, hasHappened) {
   }
 }
 
+export const launchBrowser = () =>
+  chromium.launch({
+    executablePath: process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
+    args: ["--disable-gpu", "--disable-quic"],
+  });
+
 export async function setStage() {
   const dir = await mkdtemp(join(tmpdir(), "halfmoon-console-"));
   const children = [];
@@ -35,10 +41,7 @@ export async function setStage() {
     return running;
   };
 
-  const browser = await chromium.launch({
-    executablePath: process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
-    args: ["--disable-gpu", "--disable-quic"],
-  });
+  const browser = await launchBrowser();
   const flags =
     "--namesrv-port 0 --broker-port 0 --grpc-port 0 --http-port 0 --first-check 1s --check-interval 1s --max-checks 2 --log error";
   const broker = start(BINARY, ["serve", "--data-dir", dir, ...flags.split(" ")]);
