@@ -115,6 +115,7 @@ impl Lab {
     fn start_apache(&self, apache: Apache) -> Result<Broker> {
         let broker = Broker::apache(apache, self.new_dir()?, self.scale.jvm_heap, false)?;
         let loader = &self.loader;
+        self.await_topic(&broker, "warm-up")?;
         let plain = self.scale.jvm_warm_up.div_ceil(6);
         // Three compilers share the cores.
         let longest = self.scale.jvm_warm_up * if apache.flush == Flush::DLedger { 2 } else { 1 };
@@ -123,6 +124,16 @@ impl Lab {
             loader.run(&broker, load.lasting(0, seconds))?;
         }
         Ok(broker)
+    }
+
+    /// Has the topic of the run `name` take a message. The routes of replicas lag behind an election
+    /// and a new topic.
+    fn await_topic(&self, broker: &Broker, name: &str) -> Result<()> {
+        let (loader, flags) = (&self.loader, "--mode plain --groups 0 --count 1 --connections 1");
+        poll("a new topic", Duration::from_secs(1), Duration::from_secs(90), || {
+            let sent = loader.run(broker, loader.bench(broker, &loader.cores.all, name, flags));
+            Ok(sent.inspect_err(|error| eprintln!("      not yet: {error:#}")).ok().map(drop))
+        })
     }
 
     /// It has more code to compile, and gets longer for it.
@@ -209,7 +220,10 @@ impl Lab {
         let bench = |flags: &str| loader.bench(broker, &cores.load, name, flags);
         let load = match row.method {
             Method::Headline => bench("").lasting(warm_up, self.scale.headline),
-            Method::Replicated => bench("").lasting(warm_up, self.scale.replicated),
+            Method::Replicated => {
+                self.await_topic(broker, name)?;
+                bench("").lasting(warm_up, self.scale.replicated)
+            }
             Method::Secured { .. } => bench("").lasting(warm_up, short),
             Method::Timed(flags) => bench(flags).lasting(warm_up, short),
             Method::Unpinned => loader.bench(broker, &cores.all, name, "").lasting(warm_up, short),
