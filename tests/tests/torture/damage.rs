@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::audit::audit;
 use crate::ledger::Ledger;
-use crate::process::{Broker, Process, halfmoon};
+use crate::process::{Broker, Ended, Process, halfmoon};
 use crate::trial::{Trial, assert_none};
 use crate::volume::copy;
 use crate::wire::{GROUP, Unanswered};
@@ -115,9 +115,11 @@ async fn try_harm(store: &Path, ledger: &Ledger, file: &Path, harm: Harm) -> &'s
 
 async fn repair_and_audit(damaged: &Path, mut ledger: Ledger) -> &'static str {
     let repaired = TempDir::new().unwrap();
-    let report = halfmoon(&[&"repair", &damaged, &"--json", &"--to", &repaired.path()]).await.ok();
+    let Ended { status, stdout: report, stderr } =
+        halfmoon(&[&"repair", &damaged, &"--json", &"--to", &repaired.path()]).await;
     let findings = report.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let lost: Vec<_> = findings.filter(|finding| finding["kind"] == "lost").collect();
+    assert_eq!(status.code(), Some(if lost.is_empty() { 0 } else { 3 }), "{report}{stderr}");
 
     let broker = Broker::start(repaired.path()).await;
     ledger.offsets.clear();

@@ -150,6 +150,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever was reading, `head` for instance, has all that it wanted.
         Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<storage::Losses>() => ExitCode::from(3),
         Err(error) => {
             report(&error);
             ExitCode::FAILURE

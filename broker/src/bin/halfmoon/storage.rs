@@ -110,6 +110,8 @@ impl Restore {
 }
 
 /// Salvage a damaged data directory or backup into a new directory, and list what is lost
+///
+/// It exits with 3 if the new directory is written but something is lost.
 #[derive(clap::Args)]
 #[command(after_help = examples(&[
     ("halfmoon repair halfmoon-data --to repaired > lost.txt", "then serve the new directory"),
@@ -134,9 +136,14 @@ impl Repair {
             }
         };
         remark(format!("Salvaged {}.\n{losses}\n{}", contents(&summary), next_step(&to)));
-        Ok(())
+        if summary.lost == 0 { Ok(()) } else { Err(Losses.into()) }
     }
 }
+
+/// A repair has written its directory, and has said what is missing from it.
+#[derive(Debug, thiserror::Error)]
+#[error("not all could be saved")]
+pub struct Losses;
 
 impl Source {
     /// Prints the findings of `walk` as they come.
