@@ -9,7 +9,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
-use crate::access::{Access, Need};
+use crate::access::Access;
 use crate::arrivals::Arrivals;
 use crate::checker::DueChecks;
 use crate::clients::Clients;
@@ -229,14 +229,6 @@ impl Broker {
         }
     }
 
-    /// Ends what was begun under permissions that may be gone. A member that can no longer read
-    /// must not keep its share of the queues, and a pull that is woken checks again.
-    fn follow_access(&self) {
-        self.clients
-            .expel(|peer, group| peer.check_access(&self.access, [Need::join(group)]).is_err());
-        self.arrivals.announce_all();
-    }
-
     /// Acts on a batch that has become durable, and has `reply` answer those who waited for it.
     pub fn release(&self, Durable { effects, tallies, took }: Durable, reply: impl FnOnce()) {
         if let Some(took) = took {
@@ -252,10 +244,7 @@ impl Broker {
                     self.update_standing(group, queue, standing)
                 }
                 Effect::JobStarted => self.job_started.notify_one(),
-                Effect::UsersChanged(users) => {
-                    users.into_iter().for_each(|(name, user)| self.access.update(name, user));
-                    self.follow_access();
-                }
+                Effect::UsersChanged(users) => self.follow_users(users),
                 Effect::Loss(loss) => warn!(topic = %loss.topic, "retention {loss}"),
                 Effect::Trouble(trouble) => self.warnings.count(trouble),
             }

@@ -1,10 +1,11 @@
 //! Reading messages for consumers and tools: a page of a queue, one position, or a key.
 
+use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use halfmoon_protocol::filter::Filter;
-use halfmoon_protocol::{Message, Position, QueueOffset, Timestamp, names};
+use halfmoon_protocol::{Message, Position, QueueOffset, Timestamp, limits, names};
 use halfmoon_store::tables::{Sweeps, Topic};
 use halfmoon_store::{
     Error, Event, Happening, Original, Queue, QueueEntry, Reader, Record, Result, Store,
@@ -14,6 +15,17 @@ use halfmoon_store::{
 pub const PAGE_BYTES: usize = 512 << 10;
 /// How many entries one read looks at for a filter, so that one which matches nothing stays cheap.
 const FILTERED_ENTRIES: u64 = 1024;
+/// What a compressed body may expand to.
+const UNPACKED_BYTES: usize = 4 * limits::BODY_BYTES;
+
+/// Undoes a Remoting producer's compression, which few gRPC SDKs could.
+pub fn unpack(message: &mut Message) -> io::Result<()> {
+    if let Some(codec) = message.compression {
+        message.body = halfmoon_client::decompress(codec, &message.body, UNPACKED_BYTES)?.into();
+        message.compression = None;
+    }
+    Ok(())
+}
 
 /// A message as it stands at one position.
 #[derive(Clone, Debug)]

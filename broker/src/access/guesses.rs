@@ -7,23 +7,24 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use halfmoon_protocol::Name;
+use xxhash_rust::xxh3::xxh3_64;
 
 const EACH_COSTS: Duration = Duration::from_secs(1);
 const AT_ONCE: u32 = 10;
 
-/// An address, and the user that it tries, if there is such a user.
+/// An address, and a hash of the name that it tries. A name that is no user's is slowed alike, so
+/// that being slowed tells nothing.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Guesser(IpAddr, Option<Name>);
+pub struct Guesser(IpAddr, u64);
 
 impl Guesser {
-    pub fn new(address: IpAddr, user: Option<Name>) -> Self {
+    pub fn new(address: IpAddr, user: &str) -> Self {
         let network = match address.to_canonical() {
             // One machine has a whole /64 to choose from.
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address => address,
         };
-        Self(network, user)
+        Self(network, xxh3_64(user.as_bytes()))
     }
 }
 
@@ -52,7 +53,7 @@ mod tests {
     use super::*;
 
     fn guesser(address: &str, user: &str) -> Guesser {
-        Guesser::new(address.parse().unwrap(), Some(user.into()))
+        Guesser::new(address.parse().unwrap(), user)
     }
 
     #[test]
@@ -74,7 +75,7 @@ mod tests {
     fn guessers_that_have_stopped_take_no_memory() {
         let (mut guesses, start) = (Guesses::default(), Instant::now());
         for number in 0..10_000_u32 {
-            let guesser = Guesser::new(IpAddr::V4(number.into()), None);
+            let guesser = Guesser::new(IpAddr::V4(number.into()), "root");
             guesses.count_wrong(guesser, start + Duration::from_millis(100) * number);
         }
         assert!(guesses.0.len() < 100, "{}", guesses.0.len());

@@ -7,11 +7,12 @@
 
 mod guesses;
 mod need;
+mod revocation;
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -54,6 +55,17 @@ impl Denied {
     pub fn not_allowed(user: &Name, need: Need<'_>) -> Self {
         Self::NotAllowed { user: user.clone(), grant: need.to_string() }
     }
+
+    /// For a request that did not name its topic or group itself, and must not learn the name so.
+    #[must_use]
+    pub fn without_name(mut self) -> Self {
+        if let Self::NotAllowed { grant, .. } = &mut self
+            && let [permission, flag, _name] = grant.split(' ').collect::<Vec<_>>()[..]
+        {
+            *grant = format!("{permission} {flag} NAME");
+        }
+        self
+    }
 }
 
 /// 160 random bits, in characters that no file format or shell treats specially.
@@ -70,6 +82,12 @@ struct Account {
     /// `None` once the user has been removed. One that is added again has a new account.
     grants: RwLock<Option<Vec<Grant>>>,
 }
+
+/// Stands in for a user that does not exist, so that its refusal takes as long as any other.
+static NOBODY: LazyLock<Account> = LazyLock::new(|| {
+    let secret = new_secret();
+    Account { name: Name::default(), key: SigningKey::new(&secret), secret, grants: None.into() }
+});
 
 /// A user that has proved who it is or, by default, nobody.
 #[derive(Clone, Default)]
@@ -220,11 +238,11 @@ impl Access {
             return knows_secret(account).then(|| known.clone()).ok_or(Denied::WrongSecret);
         }
         let account = self.0.accounts.read().get(user).cloned();
-        let guesser = Guesser::new(from, account.as_ref().map(|account| account.name.clone()));
+        let guesser = Guesser::new(from, user);
         if self.0.guesses.lock().must_wait(&guesser, Instant::now()) {
             return Err(Denied::TooManyGuesses);
         }
-        if account.as_deref().is_some_and(knows_secret) {
+        if knows_secret(account.as_deref().unwrap_or(&*NOBODY)) && account.is_some() {
             return Ok(Caller(account));
         }
         self.0.guesses.lock().count_wrong(guesser, Instant::now());

@@ -83,8 +83,7 @@ impl<'a> Need<'a> {
         let (Self::Any(Resource::Topic(topic)) | Self::To(_, Resource::Topic(topic))) = self else {
             return self;
         };
-        let owner = names::group_of_retry_topic(topic).or(names::group_of_dead_letter_topic(topic));
-        match (self, owner) {
+        match (self, names::owning_group(topic)) {
             (_, None) => self,
             (Self::To(Permission::Publish, _), Some(group)) => Self::join(group),
             (Self::To(permission, _), Some(group)) => Self::To(permission, Resource::Group(group)),

@@ -70,6 +70,7 @@ pub fn reason(reason: DeadReason) -> Reason {
         DeadReason::RetriesExhausted => Reason::RetriesExhausted,
         DeadReason::GivenUp => Reason::GivenUp,
         DeadReason::MixedSubscriptions => Reason::MixedSubscriptions,
+        DeadReason::UnreadableBody => Reason::UnreadableBody,
     }
 }
 

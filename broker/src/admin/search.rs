@@ -50,9 +50,10 @@ impl Matcher {
             return Err(AdminError::Invalid("a condition is blank; fill it in, or leave it out"));
         }
         let reasons_subject = filter.reason.map(|reason| match reason {
-            Reason::RetriesExhausted | Reason::GivenUp | Reason::MixedSubscriptions => {
-                Subject::DeadLetters
-            }
+            Reason::RetriesExhausted
+            | Reason::GivenUp
+            | Reason::MixedSubscriptions
+            | Reason::UnreadableBody => Subject::DeadLetters,
             _ => Subject::Transactions,
         });
         let states_subject = filter.state.map(|_| Subject::Transactions);

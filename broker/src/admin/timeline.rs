@@ -119,6 +119,7 @@ fn tell(
                 }
                 DeadReason::GivenUp => format!("a consumer gave up on {delivery}"),
                 DeadReason::MixedSubscriptions => "its members' subscriptions differ".into(),
+                DeadReason::UnreadableBody => "its body could not be decompressed".into(),
             };
             (Kind::Died, format!("a dead letter of {group}: {why}"))
         }

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use halfmoon_protocol::Name;
 use halfmoon_protocol::filter::Filter;
+use itertools::Itertools;
 use parking_lot::RwLock;
 
 pub use self::check_window::Readiness;
 pub use self::peer::{Membership, Notice, Notices, Peer, Profile, Speaks, Subscription};
-use crate::access::{Access, Caller, Need};
+use crate::access::{Access, Need};
 
 /// How many topics one connection is known to send halves to. They only help choose whom to check.
 const NOTED_TOPICS: usize = 10_000;
@@ -86,16 +87,6 @@ impl Clients {
         }
     }
 
-    /// Takes each consumer out of the groups in which it `must_leave`.
-    pub fn expel(&self, must_leave: impl Fn(&Peer, &str) -> bool) {
-        let members: Vec<_> = self.0.read().consumers.0.clone().into_iter().collect();
-        for (group, peers) in members {
-            for peer in peers.iter().filter(|peer| must_leave(peer, &group)) {
-                self.update(peer, |profile| _ = profile.consumes.remove(&group));
-            }
-        }
-    }
-
     /// Notes that `peer` sends halves of `group` to `topic`, which makes it a member.
     pub fn join_producers(&self, peer: &Arc<Peer>, group: Name, topic: Name) {
         let mut rosters = self.0.write();
@@ -137,13 +128,34 @@ impl Clients {
         members.any(|member| member.profile().consumes.get(group).is_some_and(&is_meant))
     }
 
-    /// The newest connection of the client with this id. An id is the client's own choice, so it
-    /// belongs to the user that came with it first.
-    pub fn named(&self, client: &str) -> Option<Arc<Peer>> {
-        let rosters = self.0.read();
-        let peers = rosters.named.get(client);
-        let owner = peers.iter().map(|peer| peer.caller()).find(Caller::is_user);
-        peers.iter().rfind(|peer| owner.as_ref().is_none_or(|it| *it == peer.caller())).cloned()
+    /// The newest connection with this client id on which `user`, or else nobody, has signed.
+    pub fn named(&self, client: &str, user: Option<&str>) -> Option<Arc<Peer>> {
+        let is_users = |peer: &&Arc<Peer>| peer.caller().name().map(Name::as_str) == user;
+        self.0.read().named.get(client).iter().rfind(is_users).cloned()
+    }
+
+    /// The client ids among which `group` divides its queues, in order.
+    ///
+    /// One that may not read a topic which another can is left out, or its share of that topic would
+    /// go unread. Clients ask for one list for all of their topics.
+    pub fn sharers(&self, access: &Access, group: &str) -> Vec<Name> {
+        let (mut readable, mut members) = (foldhash::HashSet::default(), Vec::new());
+        for member in self.consumers(group) {
+            let profile = member.profile();
+            let topics = profile.consumes.get(group).map(|it| it.subscriptions.keys().cloned());
+            let may_read = |topic: &Name| member.check_access(access, [Need::read(topic)]).is_ok();
+            let (allowed, denied): (Vec<_>, Vec<_>) =
+                topics.into_iter().flatten().partition(may_read);
+            readable.extend(allowed);
+            members.push((member.name(), denied));
+        }
+        let is_able =
+            |(_, denied): &(Name, Vec<Name>)| denied.iter().all(|it| !readable.contains(it));
+        if members.iter().any(is_able) {
+            members.retain(is_able);
+        }
+        // A client that has reconnected is listed once, or some queues would go to nobody.
+        members.into_iter().map(|(client, _)| client).sorted_unstable().dedup().collect()
     }
 
     /// The filters, other than `own`, that the other members of `group` have for `topic`. One that

@@ -2,11 +2,14 @@
 //!
 //! One task serves it, and spawns nothing for a call. Every call that can go on does so before the
 //! socket is written to, so the replies to one sync leave in one write.
+//!
+//! What is arriving or leaving draws on the pool that all connections share, and the socket rests
+//! while the writer's queue is full.
 
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -20,19 +23,20 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, interval_at, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, sleep};
 use tracing::debug;
 
 use super::session::Session;
 use super::{Rejection, dispatch};
 use crate::access::Caller;
 use crate::broker::Broker;
-use crate::ports::{Link, Stream};
+use crate::leases::Departure;
+use crate::ports::{FULL_PAUSE, Link, Share, Stream};
 
 /// Clients hold back further calls by themselves.
 const CALLS_AT_ONCE: u32 = 1024;
 const HEADER_BYTES: u32 = 8 << 10;
-/// How much its sends may add up to while they are arriving.
+/// How much its requests may add up to while they are arriving.
 const ARRIVING_BYTES: usize = 64 << 20;
 /// How much may be on its way to its consumers.
 const LEAVING_BYTES: usize = 32 << 20;
@@ -78,13 +82,23 @@ pub async fn serve(stream: Stream, broker: Arc<Broker>) {
 
     let mut calls = FuturesUnordered::new();
     let mut closing = pin!(link.closing.cancelled().fuse());
+    let mut buffers = Share::new(connection.broker.ports.buffers(true), &link.closing);
+    let mut pauses = interval(FULL_PAUSE);
+    pauses.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let served = std::future::poll_fn(|context| {
         if closing.poll_unpin(context).is_ready() {
+            if buffers.is_revoked() {
+                return Poll::Ready(Ok(()));
+            }
             socket.as_mut().graceful_shutdown();
         }
         loop {
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(context) {}
+            while connection.broker.writer.is_full() {
+                ready!(pauses.poll_tick(context));
+            }
             let ended = socket.as_mut().poll(context);
+            connection.broker.ports.hold(&mut buffers, connection.held_bytes());
             let mut new_calls = new_calls.0.lock();
             if new_calls.is_empty() || ended.is_ready() {
                 return ended;
@@ -115,6 +129,11 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for NewCall
 }
 
 impl Connection {
+    fn held_bytes(&self) -> usize {
+        let free = self.room_to_arrive.available_permits() + self.room_to_leave.available_permits();
+        ARRIVING_BYTES + LEAVING_BYTES - free
+    }
+
     /// The session of the client with this id, which `start` makes if there is none.
     pub fn session(
         &self,
@@ -139,14 +158,15 @@ impl Connection {
         self.sessions.lock().get(client).map(|session| session.peer.caller()).unwrap_or_default()
     }
 
+    /// For a client that has said that it is stopping.
     pub fn end_session(&self, client: &str) {
         let session = self.sessions.lock().remove(client);
-        session.inspect(|session| session.end());
+        session.inspect(|session| session.end(Departure::Orderly));
     }
 
     async fn forget_silent_clients<Never>(&self) -> Never {
         let mut looks = interval_at(Instant::now() + SILENCE_LIMIT, SILENCE_LIMIT);
-        looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             looks.tick().await;
             self.sessions.lock().retain(|_, session| session.outlasts_silence());

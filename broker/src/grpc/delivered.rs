@@ -1,19 +1,14 @@
 //! How a stored message looks to a gRPC client, whichever protocol it was sent on.
 
-use std::io;
-
 use bytes::Bytes;
 use halfmoon_protocol::grpc::{
     self, DeadLetter, Digest, DigestKind, Encoding, MessageType, Property, SystemProperties,
 };
-use halfmoon_protocol::{Message, Timestamp, limits, names, properties};
+use halfmoon_protocol::{Timestamp, names, properties};
 use halfmoon_store::Original;
 use md5::{Digest as _, Md5};
 
 use crate::reads::Delivery;
-
-/// What a compressed body may expand to.
-const UNPACKED_BYTES: usize = 4 * limits::BODY_BYTES;
 
 /// Whether gRPC applications may set and see a property. The rest have fields of their own, or are
 /// the broker's.
@@ -26,16 +21,7 @@ pub fn is_the_applications(name: &str) -> bool {
     }
 }
 
-/// Undoes a Remoting producer's compression, which few gRPC SDKs could.
-pub fn unpack(message: &mut Message) -> io::Result<()> {
-    if let Some(codec) = message.compression {
-        message.body = halfmoon_client::decompress(codec, &message.body, UNPACKED_BYTES)?.into();
-        message.compression = None;
-    }
-    Ok(())
-}
-
-/// `delivery`, which has been [unpacked](unpack), as it is read from `topic`.
+/// `delivery`, which has been [unpacked](crate::reads::unpack), as it is read from `topic`.
 pub fn message(delivery: Delivery, topic: &str) -> grpc::Message {
     let Original { message, due, half } = delivery.original;
     let mut system = SystemProperties {

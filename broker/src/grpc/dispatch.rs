@@ -45,39 +45,39 @@ pub fn answer(
             reply(call.send(messages).await?)
         }),
         path::END_TRANSACTION => call!(door => {
-            let request: EndTransactionRequest = read(body).await?;
+            let request: EndTransactionRequest = read(&connection, body).await?;
             let call = door.needs([Need::publish(&request.topic.name)])?;
             reply(call.end_transaction(request).await?)
         }),
         path::RECALL => call!(door => {
-            let request: RecallRequest = read(body).await?;
+            let request: RecallRequest = read(&connection, body).await?;
             reply(door.needs([Need::publish(&request.topic.name)])?.recall(request).await?)
         }),
         path::RECEIVE => {
             let timeout = timeout(&head.headers);
             call!(door => {
-                let request: ReceiveRequest = read(body).await?;
+                let request: ReceiveRequest = read(&connection, body).await?;
                 let needs = Need::consume(&request.group.name, &request.queue.topic.name);
                 door.needs(needs)?.receive(request, timeout).await?
             })
         }
         path::ACK => call!(door => {
-            let request: AckRequest = read(body).await?;
+            let request: AckRequest = read(&connection, body).await?;
             let call = door.needs(Need::consume(&request.group.name, &request.topic.name))?;
             reply(call.acknowledge(request).await?)
         }),
         path::CHANGE_INVISIBLE => call!(door => {
-            let request: ChangeInvisibleRequest = read(body).await?;
+            let request: ChangeInvisibleRequest = read(&connection, body).await?;
             let call = door.needs(Need::consume(&request.group.name, &request.topic.name))?;
             reply(call.change_invisible(request).await)
         }),
         path::FORWARD_TO_DEAD_LETTERS => call!(door => {
-            let request: DeadLetterRequest = read(body).await?;
+            let request: DeadLetterRequest = read(&connection, body).await?;
             let call = door.needs(Need::consume(&request.group.name, &request.topic.name))?;
             reply(call.bury(request).await?)
         }),
         path::QUERY_ROUTE => call!(door => {
-            let request: RouteRequest = read(body).await?;
+            let request: RouteRequest = read(&connection, body).await?;
             let topic = request.topic.name.as_str();
             let call = door.needs([Need::Any(Resource::Topic(topic))])?;
             // To ask for a missing topic creates it, which an observer must not.
@@ -88,17 +88,17 @@ pub fn answer(
             reply(call.route(request).await?)
         }),
         path::QUERY_ASSIGNMENT => call!(door => {
-            let request: AssignmentRequest = read(body).await?;
+            let request: AssignmentRequest = read(&connection, body).await?;
             let call = door.needs(Need::consume(&request.group.name, &request.topic.name))?;
             reply(call.assign(request).await?)
         }),
         path::TELEMETRY => call!(door => door.needs([Need::SignIn])?.telemetry(body)),
         path::HEARTBEAT => call!(door => {
-            read::<HeartbeatRequest>(body).await?;
+            read::<HeartbeatRequest>(&connection, body).await?;
             reply(door.needs([Need::SignIn])?.heartbeat())
         }),
         path::NOTIFY_TERMINATION => call!(door => {
-            read::<HeartbeatRequest>(body).await?;
+            read::<HeartbeatRequest>(&connection, body).await?;
             reply(door.needs([Need::SignIn])?.terminate())
         }),
         _ => {

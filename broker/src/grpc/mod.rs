@@ -14,6 +14,8 @@ mod routes;
 mod send;
 mod session;
 mod telemetry;
+#[cfg(test)]
+mod tests;
 mod transactions;
 mod wire;
 

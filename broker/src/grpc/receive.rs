@@ -14,7 +14,6 @@ use super::telemetry::LONG_POLL;
 use super::wire::{self, Response};
 use super::{Call, Rejection, delivered};
 use crate::access::Need;
-use crate::broker::Failure;
 use crate::leases::{Invisible, Leased, Receipt, Receive};
 use crate::rules::LeaseUpdate;
 use crate::writer::now;
@@ -77,7 +76,6 @@ impl Call {
             attempt: request.attempt_id.filter(|id| !id.is_empty()).map(Name::from),
         };
         let leased = self.broker().receive(&self.session.peer, receive).await?;
-        let leased = self.unpack(&group, leased).await?;
 
         let size = |leased: &Leased| {
             let message = leased.delivery.message();
@@ -89,9 +87,7 @@ impl Call {
             .check_access(Need::consume(&group, &topic))
             .and_then(|()| room.clone().try_acquire_many_owned(bytes).map_err(|_| backed_up()))
             .inspect_err(|_| {
-                leased
-                    .iter()
-                    .for_each(|it| self.update_unawaited(&group, it, LeaseUpdate::GiveBack));
+                drop(self.broker().give_back(&group, leased.iter().map(|it| it.receipt).collect()));
             })?;
         let status = match leased.is_empty() {
             true => Rejection::new(Code::MessageNotFound, "no new message").into(),
@@ -109,38 +105,6 @@ impl Call {
         }));
         replies.push(ReceiveReply { delivered_at: Some(now().into()), ..ReceiveReply::default() });
         Ok(wire::replies_within(replies, room))
-    }
-
-    /// A body that cannot be unpacked becomes a dead letter, and what no longer fits into one reply
-    /// is left for the next.
-    async fn unpack(&self, group: &Name, leased: Vec<Leased>) -> Result<Vec<Leased>, Failure> {
-        if leased.iter().all(|leased| leased.delivery.message().compression.is_none()) {
-            return Ok(leased);
-        }
-        let sorted = self.broker().read(move |_| {
-            let (mut unpacked, mut others, mut bytes) = (Vec::new(), Vec::new(), 0);
-            for mut leased in leased {
-                let message = &mut leased.delivery.original.message;
-                if bytes >= limits::BODY_BYTES / 4 {
-                    others.push((leased, LeaseUpdate::GiveBack));
-                } else if delivered::unpack(message).is_ok() {
-                    bytes += message.body.len();
-                    unpacked.push(leased);
-                } else {
-                    bytes += limits::BODY_BYTES / 4;
-                    let deliveries = leased.attempt;
-                    others.push((leased, LeaseUpdate::Bury { deliveries }));
-                }
-            }
-            Ok((unpacked, others))
-        });
-        let (unpacked, others) = sorted.await?;
-        others.into_iter().for_each(|(it, update)| self.update_unawaited(group, &it, update));
-        Ok(unpacked)
-    }
-
-    fn update_unawaited(&self, group: &Name, leased: &Leased, update: LeaseUpdate) {
-        drop(self.broker().update_lease(group.clone(), leased.receipt, update));
     }
 
     pub async fn acknowledge(&self, request: AckRequest) -> Result<AckReply, Rejection> {

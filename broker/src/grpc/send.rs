@@ -31,9 +31,7 @@ impl Call {
         let (count, mut bytes) = (messages.len(), 0);
         let (mut commands, mut sent) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for grpc::Message { topic, user_properties, system, body } in messages {
-            if names::group_of_retry_topic(&topic.name).is_some()
-                || names::group_of_dead_letter_topic(&topic.name).is_some()
-            {
+            if names::owning_group(&topic.name).is_some() {
                 let why = "only the broker writes to a retry or dead-letter topic; choose another";
                 return Err(Rejection::new(Code::IllegalTopic, why));
             }

@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use crate::broker::Broker;
 use crate::checker;
 use crate::clients::{Notice, Notices, Peer, Profile, Speaks};
+use crate::leases::Departure;
 use crate::writer::now;
 
 pub struct Session {
@@ -113,12 +114,12 @@ impl Session {
         if self.has_called.swap(false, Relaxed) {
             return true;
         }
-        self.broker.release_leases(&self.peer);
+        self.broker.release_leases(&self.peer, Departure::Abrupt);
         self.producer.lock().streams > 0
     }
 
-    pub fn end(&self) {
-        self.broker.release_leases(&self.peer);
+    pub fn end(&self, departure: Departure) {
+        self.broker.release_leases(&self.peer, departure);
         self.broker.clients.update(&self.peer, |profile| *profile = Profile::default());
         self.withdraw_checks();
     }
@@ -135,7 +136,7 @@ impl Session {
 /// Its calls may have joined groups again since it was ended.
 impl Drop for Session {
     fn drop(&mut self) {
-        self.end();
+        self.end(Departure::Abrupt);
     }
 }
 

@@ -8,7 +8,7 @@ use halfmoon_store::Source;
 
 use super::{Call, Rejection, delivered};
 use crate::checker;
-use crate::reads::Delivery;
+use crate::reads::{self, Delivery};
 use crate::rules::{Claim, Proposal, Settle, Settled};
 
 /// All that a verdict needs, so the broker remembers nothing for it. The rules hold the message id
@@ -81,7 +81,7 @@ impl Call {
 /// Check `number` of `half`, unless its body cannot be read.
 pub fn check(mut half: Delivery, number: u32) -> Option<CheckCommand> {
     let (position, message) = (half.position, &mut half.original.message);
-    delivered::unpack(message).ok()?;
+    reads::unpack(message).ok()?;
     message.properties.set(properties::CHECK_COUNT, &number.to_string());
     let transaction_id = TransactionId { position, message_id: message.id()?, is_check: true };
     let (transaction_id, topic) = (transaction_id.encode(), message.topic.clone());

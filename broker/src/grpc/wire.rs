@@ -23,6 +23,8 @@ pub type Response = hyper::Response<Body>;
 const SEND_BYTES: usize = limits::BODY_BYTES + REQUEST_BYTES;
 /// Any other request. The largest hold a filter, or a list of topics.
 const REQUEST_BYTES: usize = 128 << 10;
+/// A request this small takes no room, so that no verdict is refused for the lack of it.
+const FREE_BYTES: usize = 4 << 10;
 
 /// Most messages are small, and a buffer grows as needed.
 fn buffers(first_size: usize) -> BufferSettings {
@@ -37,17 +39,29 @@ pub fn read_all<T: Wire>(body: Incoming) -> Streaming<T> {
     Streaming::new_request(ProstDecoder::new(buffers(512)), body, None, Some(REQUEST_BYTES))
 }
 
-pub async fn read<T: Wire>(body: Incoming) -> Result<T, Rejection> {
-    only(read_all(body)).await
+pub async fn read<T: Wire>(connection: &Connection, body: Incoming) -> Result<T, Rejection> {
+    read_within(connection, body, 512, REQUEST_BYTES).await
 }
 
-/// Each part of a send takes room as it arrives, until all of it has.
 pub async fn read_send(connection: &Connection, body: Incoming) -> Result<SendRequest, Rejection> {
+    read_within(connection, body, 2048, SEND_BYTES).await
+}
+
+/// Each part of a request takes room as it arrives, until all of it has.
+async fn read_within<T: Wire>(
+    connection: &Connection,
+    body: Incoming,
+    first_size: usize,
+    limit: usize,
+) -> Result<T, Rejection> {
     let (room, mut taken) = (connection.room_to_arrive.clone(), None::<OwnedSemaphorePermit>);
+    let mut arrived = 0;
     let parts = BodyStream::new(body).map(move |part| {
         let part = part.map_err(|error| tonic::Status::from_error(error.into()))?;
-        if let Some(bytes) = part.data_ref().filter(|bytes| !bytes.is_empty()) {
-            let permit = room.clone().try_acquire_many_owned(bytes.len() as u32);
+        let bytes = part.data_ref().map_or(0, Bytes::len);
+        arrived += bytes;
+        if arrived > FREE_BYTES {
+            let permit = room.clone().try_acquire_many_owned(bytes as u32);
             let why = "too much is being sent on this connection at once; send again shortly";
             let permit = permit.map_err(|_| tonic::Status::resource_exhausted(why))?;
             match &mut taken {
@@ -57,8 +71,8 @@ pub async fn read_send(connection: &Connection, body: Incoming) -> Result<SendRe
         }
         Ok::<_, tonic::Status>(part)
     });
-    let decoder = ProstDecoder::new(buffers(2048));
-    only(Streaming::new_request(decoder, StreamBody::new(parts), None, Some(SEND_BYTES))).await
+    let decoder = ProstDecoder::new(buffers(first_size));
+    only(Streaming::new_request(decoder, StreamBody::new(parts), None, Some(limit))).await
 }
 
 async fn only<T>(mut requests: Streaming<T>) -> Result<T, Rejection> {

@@ -228,7 +228,7 @@ async fn preview_job(
 
 async fn job(State(admin): State<Admin>, Path(job): Path<u64>, permit: Permit) -> Answer<api::Job> {
     let job = admin.job(job).await?;
-    permit.check(Need::observe(subject_of(job.action, &job.group)))?;
+    permit.check_unnamed(Need::observe(subject_of(job.action, &job.group)))?;
     Ok(Json(job))
 }
 
@@ -239,7 +239,7 @@ async fn job_results(
     permit: Permit,
 ) -> Answer<Page<api::JobResult>> {
     let api::Job { action, group, .. } = admin.job(job).await?;
-    permit.check(Need::observe(subject_of(action, &group)))?;
+    permit.check_unnamed(Need::observe(subject_of(action, &group)))?;
     admin.job_results(job, page).await.map(Json)
 }
 
@@ -251,7 +251,7 @@ async fn cancel_job(
     _: Json<api::Nothing>,
 ) -> Answer<api::Job> {
     let api::Job { action, group, .. } = admin.job(job).await?;
-    permit.check(Need::administer(subject_of(action, &group)))?;
+    permit.check_unnamed(Need::administer(subject_of(action, &group)))?;
     admin.cancel_job(job, actor).await.map(Json)
 }
 

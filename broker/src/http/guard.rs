@@ -49,6 +49,11 @@ impl Permit {
     pub fn check(&self, need: Need<'_>) -> Result<(), Denied> {
         self.access.check(&self.caller, [need])
     }
+
+    /// The same, for a topic or a group that the request did not name itself.
+    pub fn check_unnamed(&self, need: Need<'_>) -> Result<(), Denied> {
+        self.check(need).map_err(Denied::without_name)
+    }
 }
 
 impl<Any: Sync> FromRequestParts<Any> for Permit {

@@ -22,6 +22,7 @@ const SCHEMAS: &str = "/components/schemas";
 pub struct Routes {
     router: Router<Admin>,
     paths: Value,
+    plain_paths: Vec<String>,
     schemas: SchemaGenerator,
 }
 
@@ -29,7 +30,12 @@ impl Routes {
     pub fn new() -> Self {
         let settings =
             SchemaSettings::draft2020_12().with(|it| it.definitions_path = SCHEMAS.into());
-        Self { router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
+        Self {
+            router: Router::new(),
+            paths: json!({}),
+            plain_paths: Vec::new(),
+            schemas: settings.into_generator(),
+        }
     }
 
     /// Adds a route such as `GET /api/topics`.
@@ -45,7 +51,7 @@ impl Routes {
     {
         let (method, path) = route.split_once(' ').expect("a route has a method and a path");
         let filter = method.parse().ok().and_then(|method: Method| method.try_into().ok());
-        self = self.add_plain(path, needs, on(filter.expect("the method is known"), handler));
+        self = self.route(path, needs, on(filter.expect("the method is known"), handler));
 
         let problem = self.schemas.subschema_for::<api::Problem>();
         let json = json!({
@@ -63,8 +69,13 @@ impl Routes {
         self
     }
 
-    /// Adds a route that is not JSON, and so no part of the description.
+    /// Adds a route that is not JSON, and of which the description has only the path.
     pub fn add_plain(mut self, path: &str, needs: Needs, handler: MethodRouter<Admin>) -> Self {
+        self.plain_paths.push(path.into());
+        self.route(path, needs, handler)
+    }
+
+    fn route(mut self, path: &str, needs: Needs, handler: MethodRouter<Admin>) -> Self {
         let guarded = handler.route_layer(middleware::from_fn_with_state(needs, guard));
         self.router = self.router.route(path, guarded);
         self
@@ -81,13 +92,14 @@ impl Routes {
             "openapi": "3.1.0",
             "info": {"title": "Halfmoon", "version": env!("CARGO_PKG_VERSION")},
             "paths": self.paths,
+            "x-plain-paths": self.plain_paths,
             "security": [{"user": []}],
             "components": {
                 "schemas": self.schemas.take_definitions(true),
                 "securitySchemes": {"user": {"type": "http", "scheme": "basic"}},
             },
         });
-        self.add_plain(path, ANY_USER, get(Json(description))).router
+        self.route(path, ANY_USER, get(Json(description))).router
     }
 }
 

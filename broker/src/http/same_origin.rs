@@ -3,7 +3,7 @@
 //!
 //! - A page can point its own DNS name at this machine, so `Host` must be a name that is ours,
 //!   unless there are users: that name has no cookie.
-//! - A browser says which page is asking, in `Origin` or `Sec-Fetch-Site`, and it must be ours.
+//! - A browser says which page is asking, in `Sec-Fetch-Site` or else `Origin`, and it must be ours.
 //! - One that says neither still cannot send JSON, `PUT` or `DELETE` elsewhere without asking leave,
 //!   which is never given. So every `POST` must take its body through `Json`, which demands the type.
 //!
@@ -68,11 +68,18 @@ impl Hosts {
                  the name that it was given with --advertise",
             );
         }
+        // A proxy may end TLS and change `Host`. Then only the browser's own word can tell.
         let is_tls = link.is_some_and(|link| link.is_tls);
-        let scheme = if is_tls { "https" } else { "http" };
-        let is_ours = |origin: &str| origin.eq_ignore_ascii_case(&format!("{scheme}://{host}"));
-        let same_origin = text("origin").is_none_or(is_ours)
-            && matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"));
+        let is_ours = |origin: &str| {
+            let rest = origin.strip_prefix("https://");
+            let rest = rest.or(origin.strip_prefix("http://").filter(|_| !is_tls));
+            rest.is_some_and(|rest| rest.eq_ignore_ascii_case(host))
+        };
+        let same_origin = match text("sec-fetch-site") {
+            Some("same-origin") => true,
+            None | Some("none") => text("origin").is_none_or(is_ours),
+            Some(_) => false,
+        };
         let is_link = request.uri().path() == "/" && text("sec-fetch-dest") == Some("document");
         (!same_origin && !is_link)
             .then_some("a page of another origin cannot use this API; call it directly")

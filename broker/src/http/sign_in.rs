@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use axum::extract::Request;
 use axum::http::HeaderMap;
-use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
+use axum::http::header::{AUTHORIZATION, COOKIE, ORIGIN, SET_COOKIE};
 use axum::response::{IntoResponse, NoContent, Response};
 use axum::{Extension, Json};
 use halfmoon_protocol::{Credentials, Secret, api};
@@ -106,9 +106,11 @@ fn token_in(headers: &HeaderMap, link: &Link) -> Option<Secret> {
 pub struct Cookie(String);
 
 impl Cookie {
-    fn new(link: &Link, token: &str, lifetime: Duration) -> Self {
+    fn new(link: &Link, headers: &HeaderMap, token: &str, lifetime: Duration) -> Self {
         let (name, seconds) = (cookie_name(link), lifetime.as_secs());
-        let secure = if link.is_tls { "; Secure" } else { "" };
+        // A proxy may have ended TLS.
+        let is_https = headers.get(ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
+        let secure = if link.is_tls || is_https { "; Secure" } else { "" };
         Self(format!(
             "{name}={token}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Strict{secure}"
         ))
@@ -130,10 +132,11 @@ impl Returns for Cookie {
 pub async fn sign_in(
     Extension(sign_ins): Extension<Arc<SignIns>>,
     Extension(link): Extension<Arc<Link>>,
+    headers: HeaderMap,
     Json(given): Json<Credentials>,
 ) -> Result<Cookie, AdminError> {
     let token = sign_ins.begin(sign_ins.owner_of(&link, &given)?);
-    Ok(Cookie::new(&link, token.reveal(), LIFETIME))
+    Ok(Cookie::new(&link, &headers, token.reveal(), LIFETIME))
 }
 
 pub async fn sign_out(
@@ -145,7 +148,7 @@ pub async fn sign_out(
     if let Some(token) = token_in(&headers, &link) {
         sign_ins.current.lock().retain(|it| it.token != token);
     }
-    Cookie::new(&link, "", Duration::ZERO)
+    Cookie::new(&link, &headers, "", Duration::ZERO)
 }
 
 pub async fn identity(permit: Permit) -> Json<api::Identity> {

@@ -1,6 +1,7 @@
 //! Who leases: joining a group, and leaving it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use foldhash::HashMap;
 use halfmoon_protocol::filter::Filter;
@@ -17,11 +18,29 @@ use crate::rules::{Refusal, ReleaseLeases};
 pub type Source = (Name, Name, Option<QueueId>);
 
 /// What is remembered of a consumer until it leaves.
-#[derive(Default)]
 pub struct Lessee {
+    /// What its leases are held under, besides its client id.
+    pub(super) connection: u32,
     pub(super) has_left: CancellationToken,
     /// The attempt id of the last reply from each source, and what was in it.
     pub(super) replies: HashMap<Source, (Name, Vec<Receipt>)>,
+}
+
+impl Default for Lessee {
+    fn default() -> Self {
+        static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
+        let (has_left, replies) = Default::default();
+        Self { connection: CONNECTIONS.fetch_add(1, Relaxed), has_left, replies }
+    }
+}
+
+/// How a consumer has gone.
+#[derive(Clone, Copy)]
+pub enum Departure {
+    /// It said that it is stopping, or was sent away. No message is to blame.
+    Orderly,
+    /// It fell silent, or its connection closed.
+    Abrupt,
 }
 
 impl Broker {
@@ -79,10 +98,11 @@ impl Broker {
 
     /// Takes `member` out of its groups, and ends its receives and the leases that went with its
     /// connection.
-    pub fn release_leases(&self, member: &Arc<Peer>) {
+    pub fn release_leases(&self, member: &Arc<Peer>, departure: Departure) {
         // Held throughout, so that a new receive comes wholly before this or after it.
         let mut lessee = member.lessee.lock();
-        std::mem::take(&mut *lessee).has_left.cancel();
+        let Lessee { connection, has_left, .. } = std::mem::take(&mut *lessee);
+        has_left.cancel();
         let profile = member.profile();
         if profile.consumes.is_empty() {
             return;
@@ -92,8 +112,10 @@ impl Broker {
         if self.tasks.is_closed() {
             return;
         }
-        let release =
-            |group: &Name| ReleaseLeases::Of { group: group.clone(), client: member.name() };
-        drop(self.submit(profile.consumes.keys().map(|group| release(group).into()).collect(), 0));
+        let releases = profile.consumes.keys().cloned().map(|group| match departure {
+            Departure::Orderly => ReleaseLeases::Left { group, client: member.name() },
+            Departure::Abrupt => ReleaseLeases::Lost { group, client: member.name(), connection },
+        });
+        drop(self.submit(releases.map(Into::into).collect(), 0));
     }
 }

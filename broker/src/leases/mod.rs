@@ -7,7 +7,8 @@ mod members;
 mod queues;
 mod receive;
 #[cfg(test)]
-mod tests;
+pub mod tests;
+mod undelivered;
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use futures_util::TryFutureExt;
 use halfmoon_protocol::filter::FilterError;
 use halfmoon_protocol::{Name, QueueId, names};
 
-pub use self::members::Lessee;
+pub use self::members::{Departure, Lessee};
 pub use self::queues::Queues;
 use crate::broker::{Broker, Failure};
 use crate::reads::Delivery;
@@ -95,9 +96,8 @@ impl Broker {
         receipt: Receipt,
         update: LeaseUpdate,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
-        let is_failure = matches!(update, LeaseUpdate::Fail(_) | LeaseUpdate::Bury { .. });
         let topic = receipt.queue.topic;
-        if is_failure
+        if update.is_failure()
             && self.store.group(&group).is_some()
             && self.store.catalog().topics.numbered(topic).is_some()
         {

@@ -6,22 +6,22 @@ use std::time::Duration;
 use futures_util::future::select_all;
 use halfmoon_protocol::filter::Filter;
 use halfmoon_protocol::remoting::bodies::ConsumeStyle;
-use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
+use halfmoon_protocol::{QueueId, QueueOffset, names};
 use halfmoon_store::tables::{Group, GroupMode, Topic};
 use halfmoon_store::{Error, Queue};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Invisible, LeaseError, LeaseUpdate, Leased, Receipt, Receive};
+use super::undelivered::Undelivered;
+use super::{Invisible, LeaseError, Leased, Receive};
 use crate::access::Need;
 use crate::broker::{Broker, Failure};
 use crate::clients::Peer;
 use crate::reads::{Delivery, PAGE_BYTES, Page, PageRequest};
 use crate::rules::{
-    Command, Granted, Lease, LeaseAgain, OpenLeases, Outcome, Refusal, SORTED_AT_ONCE, SortRetries,
-    Standing, Supply, Terms, UpdateLease,
+    Command, Lease, LeaseAgain, OpenLeases, Outcome, Refusal, SORTED_AT_ONCE, SortRetries,
+    Standing, Supply, Terms,
 };
-use crate::writer::Outcomes;
 
 const MOST_MESSAGES: usize = 1024;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -29,8 +29,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LATE_ROUNDS: usize = 3;
 
 impl Broker {
-    /// Leases messages to `member`, waiting for the first if need be. If this is dropped, whatever
-    /// it has leased goes back.
+    /// Leases messages to `member`, waiting for the first if need be, and gives them uncompressed. If
+    /// this is dropped, whatever it has leased goes back.
     pub async fn receive(
         self: &Arc<Self>,
         member: &Arc<Peer>,
@@ -43,17 +43,18 @@ impl Broker {
             Invisible::WhileConnected => ConsumeStyle::Push,
             Invisible::For(_) => ConsumeStyle::Pull,
         };
-        let (filter, has_left, lost) = {
+        let (filter, connection, has_left, lost) = {
             let mut lessee = member.lessee.lock();
             let filter =
                 self.subscribe(member, group, topic, filter_type.as_deref(), filter, style)?;
             let last = lessee.replies.remove(&source);
-            (filter, lessee.has_left.clone(), last.filter(|(id, _)| Some(id) == attempt.as_ref()))
+            let lost = last.filter(|(id, _)| Some(id) == attempt.as_ref());
+            (filter, lessee.connection, lessee.has_left.clone(), lost)
         };
         if let Some((_, receipts)) = lost {
             _ = self.give_back(group, receipts).await;
         }
-        let receiver = Receiver { broker: self, member, request: &request, filter };
+        let receiver = Receiver { broker: self, member, connection, request: &request, filter };
         let found = has_left.run_until_cancelled(receiver.run(&source)).await.transpose()?;
         let Some(mut found) = found.flatten().filter(|_| !has_left.is_cancelled()) else {
             return Ok(Vec::new());
@@ -66,13 +67,7 @@ impl Broker {
         Ok(leased)
     }
 
-    fn give_back(&self, group: &Name, receipts: Vec<Receipt>) -> oneshot::Receiver<Outcomes> {
-        let update = LeaseUpdate::GiveBack;
-        let back = |receipt| UpdateLease { group: group.clone(), receipt, update }.into();
-        self.submit(receipts.into_iter().map(back).collect(), 0)
-    }
-
-    async fn read_page(&self, request: PageRequest) -> Result<Page, Failure> {
+    pub(super) async fn read_page(&self, request: PageRequest) -> Result<Page, Failure> {
         let offsets = self.store.offsets(request.queue);
         if !offsets.contains(&request.from) {
             return Ok(Page {
@@ -90,25 +85,10 @@ impl Broker {
     }
 }
 
-/// Leased messages on their way to a consumer. Those that are still here when it is dropped go back.
-struct Undelivered {
-    broker: Arc<Broker>,
-    group: Name,
-    leased: Vec<Leased>,
-}
-
-impl Drop for Undelivered {
-    fn drop(&mut self) {
-        if !self.leased.is_empty() {
-            let receipts = self.leased.iter().map(|it| it.receipt).collect();
-            drop(self.broker.give_back(&self.group, receipts));
-        }
-    }
-}
-
 struct Receiver<'a> {
     broker: &'a Arc<Broker>,
     member: &'a Peer,
+    connection: u32,
     request: &'a Receive,
     filter: Arc<Filter>,
 }
@@ -156,7 +136,7 @@ impl Receiver<'_> {
             if !found.leased.is_empty() {
                 let deliveries = found.leased.iter().map(|it| &it.delivery);
                 self.broker.traffic.count_pull(places.topic.id, &self.request.group, deliveries);
-                return Ok(Some(found));
+                return Ok(Some(found.unpacked().await?));
             }
             late_rounds += usize::from(Instant::now() >= deadline);
         }
@@ -294,7 +274,7 @@ impl Receiver<'_> {
 
     fn terms(&self, queue: Queue) -> Terms {
         let (group, invisible) = (self.request.group.clone(), self.request.invisible);
-        Terms { group, queue, client: self.member.name(), invisible }
+        Terms { group, queue, client: self.member.name(), connection: self.connection, invisible }
     }
 
     /// Submits those `wishes` that no other receive has overtaken. A task of its own takes the
@@ -337,43 +317,5 @@ impl Receiver<'_> {
             _ = reply.send(result.map(|()| found));
         });
         answer
-    }
-}
-
-impl Undelivered {
-    /// Adds what was `granted`, reading the messages that are not among the `known`.
-    async fn add(
-        &mut self,
-        queue: Queue,
-        granted: Granted,
-        known: Vec<Delivery>,
-    ) -> Result<(), Failure> {
-        let (Granted { serial, messages }, mut known) = (granted, known.into_iter());
-        for (offset, failures) in messages {
-            let delivery = match known.next() {
-                None => self
-                    .broker
-                    .read_page(PageRequest::all(queue, offset, 1))
-                    .await?
-                    .deliveries
-                    .pop(),
-                known => known,
-            };
-            let position = delivery.as_ref().map(|it| it.position).unwrap_or_default();
-            let receipt = Receipt { queue, offset, serial, position };
-            match delivery {
-                Some(delivery) => {
-                    let attempt = delivery.redeliveries.saturating_add(failures).saturating_add(1);
-                    self.leased.push(Leased { delivery, receipt, attempt });
-                }
-                // The queue no longer holds it.
-                None => drop(self.broker.update_lease(
-                    self.group.clone(),
-                    receipt,
-                    LeaseUpdate::Acknowledge,
-                )),
-            }
-        }
-        Ok(())
     }
 }

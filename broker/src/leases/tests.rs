@@ -1,14 +1,18 @@
 //! Receives on a running broker: waiting, sharing, cancelling, and what operators see.
 
 use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::io::Write;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use halfmoon_protocol::api::{Fate, Search};
 use halfmoon_protocol::remoting::bodies::ConsumeStyle;
-use halfmoon_protocol::{Message, QueueId, Timestamp, limits, properties};
+use halfmoon_protocol::{Compression, Message, QueueId, Timestamp, limits, properties};
 use halfmoon_store::tables::{GroupConfig, TopicConfig};
 
 use super::*;
@@ -17,9 +21,9 @@ use crate::clients::Peer;
 use crate::rules::{ConfigureGroup, Destination, Publish, PutTopic};
 use crate::{Server, Settings};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
-async fn with_broker(queues: u16, test: impl AsyncFnOnce(&Arc<Broker>)) {
+pub async fn with_broker(queues: u16, test: impl AsyncFnOnce(&Arc<Broker>)) {
     let dir = tempfile::tempdir().unwrap();
     let server = Server::bind(Settings::on_free_ports(dir.path())).await.unwrap();
     let broker = server.broker().clone();
@@ -37,9 +41,9 @@ fn member(broker: &Broker, name: &str) -> Arc<Peer> {
     peer
 }
 
-/// Sends a message whose id, tag and body are all `text`.
-async fn send(broker: &Broker, queue: u16, text: &str) {
-    let first = Message {
+/// A message whose id, tag and body are all `text`.
+fn message(text: &str) -> Message {
+    Message {
         topic: "orders".into(),
         properties: [(properties::ID, text), (properties::TAG, text)].into_iter().collect(),
         body: text.to_owned().into(),
@@ -48,7 +52,14 @@ async fn send(broker: &Broker, queue: u16, text: &str) {
         flag: 0,
         born_at: Timestamp(0),
         born_host: "127.0.0.1:4000".parse().unwrap(),
-    };
+    }
+}
+
+async fn send(broker: &Broker, queue: u16, text: &str) {
+    publish(broker, queue, message(text)).await;
+}
+
+async fn publish(broker: &Broker, queue: u16, first: Message) {
     let destination = Destination { queue: Some(QueueId(queue)), create_with: None };
     broker.propose(Publish { first, rest: vec![], destination, delay: None }).await.unwrap();
 }
@@ -89,7 +100,7 @@ async fn consume_together(broker: &Arc<Broker>, queues: u16, count: usize) -> Ve
             taken.lock().extend(texts(&leased).into_iter().map(String::from));
             acknowledge(broker, &leased).await;
         }
-        members.iter().for_each(|peer| broker.release_leases(peer));
+        members.iter().for_each(|peer| broker.release_leases(peer, Departure::Orderly));
     });
     let sends = async {
         for wave in (0..count).collect::<Vec<_>>().chunks(25) {
@@ -141,12 +152,39 @@ async fn a_reply_that_is_cancelled_or_lost_comes_again_uncounted() {
 }
 
 #[tokio::test]
+async fn a_receive_of_a_compressed_body_that_is_cancelled_at_any_step_keeps_no_lease() {
+    with_broker(1, async |broker| {
+        let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+        packer.write_all(&vec![0; 1 << 20]).unwrap();
+        let (body, compression) = (packer.finish().unwrap().into(), Some(Compression::Zlib));
+        publish(broker, 0, Message { body, compression, ..message("a") }).await;
+        let peer = member(broker, "m");
+        for mut steps in 1.. {
+            let mut receive = pin!(broker.receive(&peer, request(1, PATIENCE)));
+            let cut_short = poll_fn(|context| {
+                steps -= 1;
+                match receive.as_mut().poll(context) {
+                    Poll::Pending if steps > 0 => Poll::Pending,
+                    polled => Poll::Ready(polled),
+                }
+            });
+            if let Poll::Ready(leased) = cut_short.await {
+                let [leased] = &leased.unwrap()[..] else { panic!("the lease was kept") };
+                assert_eq!((leased.attempt, leased.delivery.message().body.len()), (1, 1 << 20));
+                break;
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn what_a_member_held_when_it_left_wakes_one_that_waits() {
     with_broker(1, async |broker| {
         let (leaver, stayer) = (member(broker, "leaver"), member(broker, "stayer"));
         send(broker, 0, "a").await;
         broker.receive(&leaver, request(1, PATIENCE)).await.unwrap();
-        let leave = async { broker.release_leases(&leaver) };
+        let leave = async { broker.release_leases(&leaver, Departure::Abrupt) };
         let (leased, ()) = tokio::join!(broker.receive(&stayer, request(1, PATIENCE)), leave);
         assert_eq!(leased.unwrap()[0].attempt, 2);
     })
@@ -198,7 +236,7 @@ async fn a_group_that_is_paused_or_has_remoting_members_is_refused() {
         let refused = broker.receive(&peer, request(1, PATIENCE)).await;
         assert!(matches!(refused, Err(LeaseError::OtherProtocol(_))));
 
-        broker.release_leases(&puller);
+        broker.release_leases(&puller, Departure::Orderly);
         let config = GroupConfig { paused: true, ..Default::default() };
         broker.propose(ConfigureGroup { group: "shipping".into(), config }).await.unwrap();
         let refused = broker.receive(&peer, request(1, PATIENCE)).await;

@@ -35,6 +35,8 @@ use crate::broker::Broker;
 use crate::warnings::Warnings;
 use crate::{Settings, TlsMode};
 
+/// How often a connection looks whether the writer's queue has room again.
+pub const FULL_PAUSE: Duration = Duration::from_millis(20);
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(1);
 /// How a TLS handshake starts. No Remoting frame and no HTTP request does.
@@ -97,6 +99,14 @@ impl Ports {
     /// Strangers have a pool of their own, so that they cannot get anyone else closed.
     pub fn buffers(&self, is_trusted: bool) -> &Arc<Pool> {
         if is_trusted { &self.trusted_buffers } else { &self.strangers_buffers }
+    }
+
+    /// Says how much a connection ties up now, and warns of those that this closes.
+    pub fn hold(&self, share: &mut Share, bytes: usize) {
+        for _ in 0..share.hold(bytes) {
+            let why = "their clients had stopped reading, or had sent only part of a frame";
+            self.warnings.count_closed("to free memory", why);
+        }
     }
 }
 

@@ -35,7 +35,7 @@ use super::{Rejection, Reply, Session};
 use crate::broker::{Broker, COMMAND_BYTES};
 use crate::checker;
 use crate::clients::{Notice, Notices, Peer, Profile};
-use crate::ports::{Share, Stream};
+use crate::ports::{FULL_PAUSE, Share, Stream};
 use crate::rules::Command;
 use crate::writer::Outcomes;
 
@@ -45,8 +45,6 @@ const READ_BYTES: std::ops::RangeInclusive<usize> = 2048..=256 << 10;
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 /// How long buffers that have grown are kept for the next burst.
 const KEEP_BUFFERS: Duration = Duration::from_secs(1);
-/// How often a connection looks whether the writer's queue has room again.
-const FULL_PAUSE: Duration = Duration::from_millis(20);
 /// How long a closing connection has to take its last responses.
 const FAREWELL: Duration = Duration::from_secs(1);
 
@@ -183,10 +181,7 @@ impl Connection {
             self.buffers = Share::new(trusted, &link.closing);
         }
         let bytes = self.input.len() + self.output.held_bytes() + notices.waiting_bytes();
-        for _ in 0..self.buffers.hold(bytes) {
-            let why = "their clients had stopped reading, or had sent only part of a frame";
-            broker.warnings.count_closed("to free memory", why);
-        }
+        broker.ports.hold(&mut self.buffers, bytes);
         bytes > self.buffers.pool.allowance
     }
 

@@ -112,9 +112,13 @@ pub fn serve(door: &Door<'_>, frame: Frame) -> Result<Reply, Rejection> {
             session.commit_offset(commit, frame.kind)?
         }
         request::LOCK_QUEUES => {
-            let lock: bodies::LockQueues = frame.json()?;
-            let topics = lock.queues.iter().map(|queue| Need::read(&queue.topic));
-            door.needs(topics.chain([Need::join(&lock.group)]))?.lock_queues(lock)?
+            // Clients renew all their locks at once, and one topic must not cost them the others.
+            let (mut lock, mut denied) = (frame.json::<bodies::LockQueues>()?, None);
+            lock.queues.retain(|queue| {
+                door.needs([Need::read(&queue.topic)]).map_err(|why| denied = Some(why)).is_ok()
+            });
+            denied.filter(|_| lock.queues.is_empty()).map_or(Ok(()), Err)?;
+            door.needs([Need::join(&lock.group)])?.lock_queues(lock)?
         }
         request::UNLOCK_QUEUES => {
             let unlock: bodies::LockQueues = frame.json()?;

@@ -11,7 +11,7 @@ use halfmoon_protocol::remoting::headers::{
 use halfmoon_protocol::{Position, QueueOffset, Timestamp};
 
 use super::{Rejection, Reply, Session};
-use crate::access::Need;
+use crate::access::{Denied, Need};
 use crate::reads::{self, KeyQuery};
 use crate::rules::Refusal;
 use crate::writer::now;
@@ -74,7 +74,7 @@ impl Session {
             Some((delivery, topic))
         });
         let (delivery, topic) = found.ok_or(absence)?;
-        self.check_access([Need::read(&topic.name)])?;
+        self.check_access([Need::read(&topic.name)]).map_err(Denied::without_name)?;
         Ok(Frame::success(&()).with_body(self.records(vec![delivery], &topic.name)))
     }
 

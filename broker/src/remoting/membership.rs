@@ -152,11 +152,7 @@ impl Session {
     }
 
     pub fn group_members(&self, request: &GroupName) -> Result<Reply, Rejection> {
-        let members = self.broker.clients.consumers(&request.group);
-        let mut clients: Vec<_> = members.iter().map(|member| member.name()).collect();
-        // A client that has reconnected is listed once, or some queues would go to nobody.
-        clients.sort_unstable();
-        clients.dedup();
+        let clients = self.broker.clients.sharers(&self.broker.access, &request.group);
         if clients.is_empty() {
             return Err(Rejection::new(response::SYSTEM_ERROR, "the group has no members online"));
         }

@@ -1,12 +1,15 @@
 //! Request-reply: a responder's message is stored, then handed straight to the client that waits.
+//!
+//! A request names its client, and the responder copies that name. Anyone can claim a client id, so
+//! on a broker with users the name is stored with the requester's user, who alone gets the reply.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use halfmoon_protocol::properties;
 use halfmoon_protocol::remoting::Frame;
 use halfmoon_protocol::remoting::codes::{request, response};
 use halfmoon_protocol::remoting::headers::{self, PushReply};
+use halfmoon_protocol::{Properties, properties};
 
 use super::{Rejection, Reply, Session};
 use crate::access::Need;
@@ -14,8 +17,22 @@ use crate::rules::Publish;
 use crate::writer::now;
 
 const REQUESTER_PATIENCE: Duration = Duration::from_secs(10);
+/// Stands between a client id and a user's name.
+const OF_USER: &str = "#user:";
 
 impl Session {
+    /// Adds the sender's user to the return address of a request. One that is passed on keeps its own.
+    pub(super) fn address_request(&self, all: &mut Properties) {
+        if !self.broker.access.is_open()
+            && let Some(client) = all.get(properties::REPLY_TO_CLIENT)
+            && !client.contains(OF_USER)
+            && let Some(user) = self.peer.caller().name()
+        {
+            let address = format!("{client}{OF_USER}{user}");
+            all.set(properties::REPLY_TO_CLIENT, &address);
+        }
+    }
+
     pub fn send_reply(
         self: &Arc<Self>,
         header: headers::Send,
@@ -24,7 +41,10 @@ impl Session {
         self.admit(&header, &frame.body)?;
         let undeliverable = |why| Rejection::new(response::SYSTEM_ERROR, why);
         let requester = header.properties.get(properties::REPLY_TO_CLIENT);
-        let requester = requester.and_then(|client| self.broker.clients.named(client));
+        let requester = requester.and_then(|address| match address.rsplit_once(OF_USER) {
+            Some((client, user)) => self.broker.clients.named(client, Some(user)),
+            None => self.broker.clients.named(address, None),
+        });
         // A connection outlasts the removal of its user.
         let requester =
             requester.filter(|peer| peer.check_access(&self.broker.access, [Need::SignIn]).is_ok());

@@ -50,6 +50,7 @@ impl Session {
             // A consumer that sends the message on would otherwise delay it again.
             properties.remove(properties::DELAY_LEVEL);
         }
+        self.address_request(&mut properties);
         let message = self.message(&header, properties, header.flag, frame.body)?;
         let Marks { delay, immunity, .. } = marks;
         let count = |number: Option<i32>| number.and_then(|number| u32::try_from(number).ok());

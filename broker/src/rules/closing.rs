@@ -2,13 +2,18 @@
 //! group's chosen reader has got past them in `%DLQ%group`.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use halfmoon_protocol::{Name, Position, QueueOffset, names};
-use halfmoon_store::tables::{DeadLetters, Group, GroupConfig, Offsets};
-use halfmoon_store::{Closure, Queue};
+use halfmoon_store::tables::{DeadLetters, Group, GroupConfig, Offsets, Timer};
+use halfmoon_store::{Closure, GroupId, Queue};
 use serde::{Deserialize, Serialize};
 
 use super::{Rule, State, Stop};
+
+/// A timer closes the rest, so that sends get their turn when a reader seeks past very many.
+const CLOSED_AT_ONCE: usize = 256;
+const CLOSING_PAUSE: Duration = Duration::from_millis(1);
 
 /// Says that a member of `group` has consumed the record at `position`, which a tool handed to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,9 +79,28 @@ impl State {
             let owner = catalog.groups.named(names::group_of_dead_letter_topic(&topic.name)?)?;
             (owner.config.dead_letter_reader.as_ref() == Some(reader)).then_some(owner.id)
         });
-        let Some(group) = owner else { return Ok(()) };
-        for offset in consumed.start.0..consumed.end.min(self.store.offsets(queue).end).0 {
-            let Some(entry) = self.store.entry(queue, QueueOffset(offset))? else { continue };
+        owner.map_or(Ok(()), |group| self.close_letters(group, queue, consumed))
+    }
+
+    /// Closes those of the letters at `offsets` in the dead-letter `queue` of `group` that are open.
+    pub(super) fn close_letters(
+        &mut self,
+        group: GroupId,
+        queue: Queue,
+        offsets: Range<QueueOffset>,
+    ) -> Result<(), Stop> {
+        if self.store.catalog().topics.numbered(queue.topic).is_none() {
+            return Ok(());
+        }
+        let stored = self.store.offsets(queue);
+        let (start, until) = (offsets.start.max(stored.start), offsets.end.min(stored.end));
+        for (done, from) in (start.0..until.0).map(QueueOffset).enumerate() {
+            let Some(entry) = self.store.entry(queue, from)? else { continue };
+            if done >= CLOSED_AT_ONCE {
+                let rest = Timer::CloseLetters { group, queue, from, until };
+                self.set_timer(self.now + CLOSING_PAUSE, entry.position, rest);
+                break;
+            }
             let first = self.first_position(entry.position)?;
             // A message that was replayed and has died again has a later letter.
             let dead = self.store.get::<DeadLetters>(&(group, first))?;

@@ -5,7 +5,9 @@
 
 use halfmoon_protocol::filter::TagHash;
 use halfmoon_protocol::{Message, Name, Position, names};
-use halfmoon_store::tables::{DeadLetter, DeadLetters, DeadReason, Group, GroupMode, Offsets};
+use halfmoon_store::tables::{
+    Attempts, DeadLetter, DeadLetters, DeadReason, Group, GroupMode, Offsets,
+};
 use halfmoon_store::{Closure, Content, Error, GroupId, Happening, Queue};
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +58,13 @@ impl State {
     pub(super) fn replay(&mut self, group: &Group, first: Position) -> Result<(), Stop> {
         let record = self.store.record(first)?.ok_or(Error::Damaged("a dead letter"))?;
         let tag = TagHash::of(self.store.original(record.content)?.message.tag());
-        let replay = self.redeliver(group, first, tag, 0, None)?;
+        let last_retry = match self.store.get::<Attempts>(&(first, group.id))? {
+            Some(position) => self.store.record(position)?,
+            None => None,
+        };
+        let queue = last_retry.map_or_else(|| self.retry_queue(group), |retry| retry.queue);
+        let dead = Unhandled { group: group.clone().into(), first, queue, tag, redeliveries: 0 };
+        let replay = self.redeliver(&dead, 0, None)?;
         self.remove_dead_letter(group.id, first);
         self.note(first, Happening::Replayed { group: group.id, replay });
         Ok(())

@@ -119,6 +119,8 @@ pub(super) struct Unhandled {
     pub group: Arc<Group>,
     /// Its message's first position.
     pub first: Position,
+    /// Where the group met it.
+    pub queue: Queue,
     pub tag: TagHash,
     pub redeliveries: u32,
 }
@@ -154,8 +156,9 @@ impl State {
         {
             return Ok(None);
         }
+        let (queue, redeliveries) = (record.queue, record.redeliveries);
         let tag = TagHash::of(self.store.original(record.content)?.message.tag());
-        Ok(Some(Unhandled { group, first, tag, redeliveries: record.redeliveries }))
+        Ok(Some(Unhandled { group, first, queue, tag, redeliveries }))
     }
 
     /// Whether the redelivery at `position` is waiting for its timer, or for the group to consume it.
@@ -179,7 +182,7 @@ impl State {
         wait: Duration,
     ) -> Result<(), Stop> {
         let due = Some(self.now + wait);
-        let retry = self.redeliver(&failed.group, failed.first, failed.tag, deliveries, due)?;
+        let retry = self.redeliver(failed, deliveries, due)?;
         self.note(failed.first, Happening::Retried { group: failed.group.id, retry });
         Ok(())
     }
@@ -188,16 +191,15 @@ impl State {
         self.queue_of_group_topic(names::retry_topic(&group.name))
     }
 
-    /// Gives the message at `first` to `group` again, under the position that this returns.
+    /// Gives a message to its group again, under the position that this returns.
     pub(super) fn redeliver(
         &mut self,
-        group: &Group,
-        first: Position,
-        tag: TagHash,
+        message: &Unhandled,
         redeliveries: u32,
         due: Option<Timestamp>,
     ) -> Result<Position, Stop> {
-        let queue = self.queue_for_redelivery(group, first)?;
+        let Unhandled { ref group, first, tag, .. } = *message;
+        let queue = self.queue_for_redelivery(message)?;
         let position = self.append(queue, redeliveries, Content::Redelivery(first));
         self.publish_when_due(position, queue, tag, due);
         self.store.put::<Attempts>(&(first, group.id), &position);

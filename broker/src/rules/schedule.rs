@@ -82,6 +82,9 @@ impl State {
                     _ = self.publish_when_due(position, queue, tag, None)
                 }
                 Timer::Park => self.park(position)?,
+                Timer::CloseLetters { group, queue, from, until } => {
+                    self.close_letters(group, queue, from..until)?
+                }
             }
         }
         let horizon = (self.now + LOOK_AHEAD, Position(0));

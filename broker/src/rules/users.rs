@@ -218,7 +218,9 @@ impl Rule for AsUser {
         };
         let user = state.users.get(&self.user).ok_or(Refusal::Denied(Denied::WrongSecret))?;
         if !need.is_met_by(&user.grants) {
-            return Err(Refusal::Denied(Denied::not_allowed(&self.user, need)).into());
+            return Err(
+                Refusal::Denied(Denied::not_allowed(&self.user, need).without_name()).into()
+            );
         }
         self.command.apply(state)
     }

@@ -7,7 +7,7 @@ use halfmoon_protocol::grpc::{self, *};
 use jiff::{SignedDuration, Timestamp};
 use prost::Message as _;
 
-use crate::grpc_client::{Client, at_once, half, message, next, simple, verdict};
+use crate::grpc_client::{Client, at_once, half, message, next, push, simple, verdict};
 use crate::stage::Needs::All;
 use crate::stage::*;
 use crate::wire::{GROUP, TOPIC};
@@ -131,6 +131,21 @@ async fn a_receive_that_waits_ends_with_its_grant() {
         assert_eq!(tokio::join!(receive, revoke).0.status.code(), Code::Forbidden);
         assert!(started.elapsed() < crate::grpc_client::PATIENCE, "it waited to the end");
         stage.admin.remove_user(&user.user).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn what_a_push_consumer_holds_goes_to_another_when_it_loses_either_grant() {
+    let stage = Stage::set().await;
+    let grants = ["subscribe topic orders", "subscribe group shipping"];
+    for revoked in grants {
+        let user = stage.user(&grants).await;
+        let consumer = client(&stage, Some(&user), 0).await;
+        assert_eq!(consumer.receive(push()).await.system.delivery_attempt, Some(1));
+        stage.admin.revoke(&user.user, &[grant(revoked)]).await.unwrap();
+        let heir = client(&stage, Some(&stage.root), 0).await;
+        assert!(heir.ack(&heir.receive(push()).await).await.is_ok());
+        heir.send(message("next")).await;
     }
 }
 

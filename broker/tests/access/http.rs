@@ -1,6 +1,7 @@
 //! Every HTTP route, with what it needs.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use halfmoon_protocol::api::{Action, NewGroup, NewJob, NewUser};
 use serde_json::Value;
@@ -97,7 +98,8 @@ async fn each_route_is_served_to_those_who_have_what_it_needs_and_to_no_others()
             let story = format!("{route}, caller {nth}: {status} {body:.300}");
             assert_eq!(reception, expected, "{story}");
             assert_eq!(status == 403, expected == Reception::NotAllowed, "{story}");
-            assert!(![404, 405, 415, 422, 429].contains(&status), "{story}");
+            let is_missed = [404, 405, 415, 422, 429].contains(&status);
+            assert!(!is_missed || body.contains("not in a cluster"), "{story}");
             let is_backup = route == "POST /api/backup" && status == 200;
             assert_eq!(body.contains(stage.root.secret.reveal()), is_backup, "{story}");
         }
@@ -117,6 +119,13 @@ async fn the_table_has_every_route_of_the_api() {
             let route = format!("{} {path}", method.to_uppercase());
             assert!(listed.contains(&*route), "{route} is missing from the table");
         }
+    }
+    let plain_paths = description["x-plain-paths"].as_array().unwrap();
+    assert!(plain_paths.contains(&"/metrics".into()));
+    for path in plain_paths.iter().map(|path| path.as_str().unwrap()) {
+        let file = format!("{}/../console/web{path}", env!("CARGO_MANIFEST_DIR"));
+        let is_listed = listed.iter().any(|route| route.split(' ').nth(1) == Some(path));
+        assert!(is_listed || Path::new(&file).is_file(), "{path} is missing from the table");
     }
 }
 

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use halfmoon_protocol::remoting::bodies::{LockedQueues, Members};
 use halfmoon_protocol::remoting::codes::{request, response};
-use halfmoon_protocol::remoting::headers::Pull;
+use halfmoon_protocol::remoting::headers::{GroupName, Pull};
 use halfmoon_protocol::remoting::{Frame, PullFlags};
 use halfmoon_protocol::{Verdict, api, properties};
 use serde_json::json;
 
+use crate::side_doors::join_consumers;
 use crate::stage::{Reception, Stage, grant};
-use crate::wire::{Broker, GROUP, PRODUCERS, TOPIC, Wire, bodies, half_to, pull_of, send, verdict};
+use crate::wire::{
+    Broker, GROUP, PRODUCERS, TOPIC, Wire, bodies, half_to, pull_of, send, send_to, verdict,
+};
 
 /// Starts a pull at the end of the queue, and returns once the broker holds it.
 async fn hold_pull(wire: &mut Wire) {
@@ -23,7 +27,7 @@ async fn refusal(wire: &mut Wire) -> Reception {
     Reception::of_refusal(&wire.response().await.remark.unwrap_or_default())
 }
 
-async fn join_producers(wire: &mut Wire, client: &str) {
+pub async fn join_producers(wire: &mut Wire, client: &str) {
     let heartbeat = json!({"clientID": client, "producerDataSet": [{"groupName": PRODUCERS}]});
     wire.expect_success(Frame::request(request::HEARTBEAT, &()).with_json(&heartbeat)).await;
 }
@@ -54,6 +58,45 @@ async fn a_held_pull_outlasts_a_change_to_other_users() {
     let shop = stage.user(&["publish topic orders"]).await;
     stage.connect(&shop).await.expect_success(send("news", &[])).await;
     assert_eq!(bodies(&wire.response().await), ["news"]);
+}
+
+#[tokio::test]
+async fn a_member_that_loses_a_topic_leaves_its_queues_to_those_who_can_read_them() {
+    let stage = Stage::set().await;
+    let topic = [grant("subscribe topic orders")];
+    let grants = ["subscribe topic orders", "subscribe group shipping"];
+    let (one, other) = (stage.user(&grants).await, stage.user(&grants).await);
+    let (mut others_wire, mut wire) = (stage.connect(&other).await, stage.connect(&one).await);
+    join_consumers(&mut others_wire, "other", "*").await;
+    join_consumers(&mut wire, "one", "*").await;
+    let mut is_told_of = async |expected: &[&str]| {
+        assert_eq!(wire.asked().await.code, request::MEMBERS_CHANGED);
+        let question = Frame::request(request::GROUP_MEMBERS, &GroupName { group: GROUP.into() });
+        let members: Members = wire.expect_success(question).await.json().unwrap();
+        assert_eq!(members.clients, expected);
+    };
+    is_told_of(&["one", "other"]).await;
+    stage.admin.revoke(&one.user, &topic).await.unwrap();
+    is_told_of(&["other"]).await;
+    // If nobody can read it, they go on sharing their other topics.
+    stage.admin.revoke(&other.user, &topic).await.unwrap();
+    is_told_of(&["one", "other"]).await;
+    stage.admin.grant(&one.user, &topic).await.unwrap();
+    is_told_of(&["one"]).await;
+}
+
+#[tokio::test]
+async fn a_topic_that_is_lost_does_not_cost_the_locks_of_another() {
+    let stage = Stage::set().await;
+    let user = stage.user(&["subscribe topic orders", "subscribe group shipping"]).await;
+    let queues = ["refunds", TOPIC]
+        .map(|topic| json!({"topic": topic, "brokerName": "broker-a", "queueId": 0}));
+    let lock = json!({"consumerGroup": GROUP, "clientId": "one", "mqSet": queues});
+    let lock = Frame::request(request::LOCK_QUEUES, &()).with_json(&lock);
+    stage.connect(&stage.root).await.store(send_to("refunds", "refund", &[])).await;
+    let locked: LockedQueues =
+        stage.connect(&user).await.expect_success(lock).await.json().unwrap();
+    assert_eq!(Vec::from_iter(locked.queues.iter().map(|it| &*it.topic)), [TOPIC]);
 }
 
 #[tokio::test]
@@ -114,7 +157,8 @@ async fn a_reply_does_not_reach_a_requester_whose_user_is_gone() {
     join_producers(&mut requester, "requester").await;
     stage.admin.remove_user(&shop.user).await.unwrap();
 
-    let reply = send("reply", &[(properties::REPLY_TO_CLIENT, "requester")]);
+    let address = format!("requester#user:{}", shop.user);
+    let reply = send("reply", &[(properties::REPLY_TO_CLIENT, &address)]);
     let reply = Frame { code: request::SEND_REPLY_V2, ..reply };
     let remark = stage.connect(&stage.root).await.call(reply).await.remark.unwrap();
     assert!(remark.contains("the requester is not connected"), "{remark}");

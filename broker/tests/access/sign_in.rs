@@ -60,6 +60,30 @@ async fn a_page_of_another_origin_can_neither_use_the_cookie_nor_sign_in() {
 }
 
 #[tokio::test]
+async fn a_sign_in_works_behind_a_proxy_that_ends_tls_and_its_cookie_is_for_tls_alone() {
+    let stage = Stage::set().await;
+    let host_kept = vec![format!("Origin: https://{}", stage.broker.addresses.http)];
+    let host_changed = ["Origin: https://mq.example", "Sec-Fetch-Site: same-origin"];
+    for headers in [host_kept, host_changed.map(String::from).into()] {
+        let answer =
+            stage.http("POST /api/sign-in", &headers, &json!(stage.root).to_string()).await;
+        assert!(answer.status == 204 && answer.head.contains("; Secure"), "{}", answer.head);
+    }
+}
+
+#[tokio::test]
+async fn a_name_that_is_no_users_is_slowed_by_itself_like_any_other() {
+    let stage = Stage::set().await;
+    let guess = |name| basic(Some(&Credentials::new(name, "a guess")));
+    let mut heard = 0;
+    while status(&stage, &guess("nobody")).await == 401 {
+        heard += 1;
+        assert!(heard < 1000, "every guess is heard");
+    }
+    assert_eq!(status(&stage, &guess("nobody-else")).await, 401);
+}
+
+#[tokio::test]
 async fn guessing_is_slowed_for_that_user_alone() {
     let stage = Stage::set().await;
     let alice = stage.user(&["observe everything"]).await;

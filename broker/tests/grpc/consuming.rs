@@ -124,10 +124,22 @@ async fn a_member_is_listed_and_its_messages_go_to_another_when_it_leaves() {
     assert!(consumers.unwrap().contains(r#"protocol_type="grpc_v2""#), "{metrics}");
 
     assert_eq!(one.code(path::NOTIFY_TERMINATION, HeartbeatRequest::default()).await, Code::Ok);
-    assert_eq!(two.receive(push()).await.body, "paid");
+    assert_eq!(two.receive(push()).await.system.delivery_attempt, Some(1));
     drop(two);
-    assert_eq!(three.receive(push()).await.body, "paid");
+    assert_eq!(three.receive(push()).await.system.delivery_attempt, Some(2));
     eventually(async || members().await == ["three"]).await;
+}
+
+#[tokio::test]
+async fn a_client_keeps_what_it_received_on_its_new_connection_when_the_old_one_closes() {
+    let (broker, old) = with_one_message().await;
+    old.receive(push()).await;
+    let new = broker.client("one").await;
+    new.send(message("packed")).await;
+    let held = new.receive(push()).await;
+    drop(old);
+    assert_eq!(new.receive(push()).await.body, "paid");
+    assert!(new.ack(&held).await.is_ok());
 }
 
 #[tokio::test]
@@ -188,5 +200,8 @@ async fn a_compressed_body_is_unpacked_or_else_becomes_a_dead_letter() {
     })
     .await;
     assert_eq!((&got[0].body[..], &got[0].user_properties[..]), (&b"paid"[..], &[][..]));
-    assert_eq!(broker.admin().group(GROUP).await.unwrap().group.dead_letters, 1);
+    let (admin, all) = (broker.admin(), api::Filter::default());
+    let letters = admin.dead_letters(GROUP, &all, Default::default()).await.unwrap().items;
+    let letters = Vec::from_iter(letters.iter().map(|it| (it.reason, it.deliveries)));
+    assert_eq!(letters, [(api::Reason::UnreadableBody, 0)]);
 }

@@ -1,4 +1,4 @@
-use halfmoon::rules::{Backoff, ConfirmResend, MoveOffsets, SetDeadLetterReader};
+use halfmoon::rules::{Backoff, ConfirmResend, MoveOffsets, SendDeadLetter, SetDeadLetterReader};
 use halfmoon_protocol::{Position, QueueOffset, names};
 use halfmoon_store::Queue;
 
@@ -55,4 +55,20 @@ fn consuming_an_old_letter_does_not_close_a_later_death() {
     assert_eq!(open(&world), [a]);
     world.commit_offset(READER, queue, 4);
     assert_eq!(open(&world), []);
+}
+
+#[test]
+fn a_seek_past_very_many_letters_closes_them_in_steps_that_outlast_a_crash() {
+    let mut world = World::new();
+    world.three_dead_letters();
+    let queue = choose_reader(&mut world);
+    for _ in 3..601 {
+        let (group, message) = (GROUP.into(), message("x"));
+        world.stage(SendDeadLetter { group, message, deliveries: 1 }).unwrap();
+    }
+    world.commit_offset(READER, queue, 600);
+    assert_eq!(open(&world).len(), 601 - 256);
+    world.crash_and_restart();
+    (0..2).for_each(|_| world.advance(MILLISECOND));
+    assert_eq!(open(&world).len(), 1);
 }

@@ -2,10 +2,10 @@
 
 use halfmoon::rules::LeaseUpdate::{Acknowledge, Bury, Extend, Fail, GiveBack};
 use halfmoon::rules::{
-    CommitOffsets, Invisible, JoinGroup, MOST_OPEN, MoveOffsets, Publish, Receipt, Refusal,
-    ReleaseLeases,
+    Backoff, CommitOffsets, Invisible, JoinGroup, MOST_OPEN, MoveOffsets, Publish, Receipt,
+    Refusal, ReleaseLeases, Terms,
 };
-use halfmoon_protocol::{Message, QueueOffset, names};
+use halfmoon_protocol::{Message, Name, QueueOffset, names};
 use halfmoon_store::tables::{DeadReason, GroupConfig, GroupMode};
 
 use crate::lessee::summary;
@@ -129,13 +129,39 @@ fn a_push_consumers_leases_end_when_it_leaves_or_the_broker_restarts() {
     world.lease_as("leaver", TOPIC, 1, Invisible::WhileConnected);
     world.lease_as("stayer", TOPIC, 1, Invisible::WhileConnected);
     world.advance(60 * MINUTE);
-    world.apply(ReleaseLeases::Of { group: GROUP.into(), client: "leaver".into() }).unwrap();
+    world
+        .apply(ReleaseLeases::Lost { group: GROUP.into(), client: "leaver".into(), connection: 0 })
+        .unwrap();
     let again = world.lease_after(SECOND);
     assert_eq!(summary(&again), "a2");
     world.acknowledge(&again[0]);
     world.crash_and_restart();
     world.apply(ReleaseLeases::All).unwrap();
     assert_eq!(summary(&world.lease_after(MINUTE)), "b2");
+}
+
+#[test]
+fn a_consumer_that_leaves_in_good_order_has_its_last_words_and_fails_nothing_else() {
+    let mut world = world("abcd");
+    let held = world.lease_as("leaver", TOPIC, 3, Invisible::WhileConnected);
+    world.lease_as("stayer", TOPIC, 1, Invisible::WhileConnected);
+    world.apply(ReleaseLeases::Left { group: GROUP.into(), client: "leaver".into() }).unwrap();
+    world.crash_and_restart();
+    world.acknowledge(&held[0]);
+    assert_eq!(summary(&world.lease_after(SECOND)), "b1 c1");
+}
+
+#[test]
+fn a_lost_connection_does_not_end_the_leases_of_the_clients_next() {
+    let mut world = world("ab");
+    let (invisible, queue) = (Invisible::WhileConnected, world.queue(TOPIC, 0));
+    world.lease_as("member", TOPIC, 1, invisible);
+    let (group, client) = (Name::new(GROUP), Name::new("member"));
+    let again =
+        Terms { group: group.clone(), queue, client: client.clone(), connection: 1, invisible };
+    world.lease_from(again, 1);
+    world.apply(ReleaseLeases::Lost { group, client, connection: 0 }).unwrap();
+    assert_eq!(summary(&world.lease_after(SECOND)), "a2");
 }
 
 #[test]
@@ -180,6 +206,44 @@ fn a_retry_comes_with_its_own_topic() {
     world.lease(1);
     assert_eq!(summary(&world.lease_after(MINUTE)), "a2");
     assert_eq!(summary(&world.lease_as("member", "refunds", 32, Invisible::For(MINUTE))), "r2");
+}
+
+#[test]
+fn another_groups_dead_letter_is_retried_and_replayed_with_the_topic_that_it_was_read_in() {
+    for topics in [&["%DLQ%billing", "%DLQ%post"][..], &["%DLQ%billing", "%DLQ%post", TOPIC]] {
+        let mut world = World::new();
+        let (a, b) = (world.send("a"), world.send("b"));
+        world.report("billing", a, Backoff::Never);
+        world.report("post", b, Backoff::Never);
+        world.commit_offset(GROUP, world.queue(TOPIC, 0), 2);
+        let lease_all = |world: &mut World, expected: [&str; 2]| {
+            let lease = |topic: &&str| world.lease_as("member", topic, 32, Invisible::For(MINUTE));
+            let held: Vec<_> = topics.iter().map(lease).collect();
+            assert_eq!([summary(&held[0]), summary(&held[1])], expected, "{topics:?}");
+            held.concat()
+        };
+        lease_all(&mut world, ["a2", "b2"]);
+        world.advance(MINUTE);
+        for held in lease_all(&mut world, ["a3", "b3"]) {
+            world.update(&held, Bury { deliveries: 0 }).unwrap();
+        }
+        assert_eq!([a, b].map(|first| world.replay(first)), [Ok(1), Ok(1)]);
+        lease_all(&mut world, ["a1", "b1"]);
+    }
+}
+
+#[test]
+fn a_letter_that_dies_at_its_first_reading_is_replayed_with_the_topic_that_it_was_read_in() {
+    let mut world = World::new();
+    let (a, b) = (world.send("a"), world.send("b"));
+    world.report("billing", a, Backoff::Never);
+    world.report("post", b, Backoff::Never);
+    let lease = |world: &mut World, topic| world.lease_as("member", topic, 32, Invisible::For(DAY));
+    let held = lease(&mut world, "%DLQ%billing");
+    lease(&mut world, "%DLQ%post");
+    world.update(&held[0], Bury { deliveries: 0 }).unwrap();
+    world.replay(a).unwrap();
+    assert_eq!(summary(&lease(&mut world, "%DLQ%billing")), "a1");
 }
 
 #[test]

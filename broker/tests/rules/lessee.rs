@@ -52,7 +52,13 @@ impl World {
         let lane = 1 + lanes.iter().position(|lane| lane == topic).unwrap() as u16;
         let mut held = Vec::new();
         for queue in [self.queue(&names::retry_topic(GROUP), lane), self.queue(topic, 0)] {
-            let terms = Terms { group: GROUP.into(), queue, client: client.into(), invisible };
+            let terms = Terms {
+                group: GROUP.into(),
+                queue,
+                client: client.into(),
+                connection: 0,
+                invisible,
+            };
             if held.len() < count {
                 held.extend(self.lease_from(terms, count - held.len()));
             }
@@ -60,7 +66,7 @@ impl World {
         held
     }
 
-    fn lease_from(&mut self, terms: Terms, count: usize) -> Vec<Held> {
+    pub fn lease_from(&mut self, terms: Terms, count: usize) -> Vec<Held> {
         let (queue, next) =
             (terms.queue, self.ledger(terms.queue).next.max(self.floor(terms.queue)));
         let seen = next..self.store().offsets(queue).end.min(QueueOffset(next.0 + count as u64));

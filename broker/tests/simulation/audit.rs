@@ -134,7 +134,7 @@ impl Audit<'_> {
             for run in ledger.runs {
                 let (offsets, is_out) = (
                     run.offsets.start.0..run.offsets.end.0,
-                    matches!(run.hold, Hold::Leased { .. }),
+                    matches!(run.hold, Hold::Leased { .. } | Hold::Forsaken { .. }),
                 );
                 open.extend(offsets.map(|offset| (queue, offset, is_out, run.hold.end())));
             }

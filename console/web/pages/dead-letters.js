@@ -20,7 +20,7 @@ import { jobButtons } from "../parts/repairs.js";
 import { selectableTable } from "../parts/table.js";
 
 const ABOUT = "Messages that a group gave up on. They wait here until you decide.";
-const REASONS = ["retries_exhausted", "given_up", "mixed_subscriptions"];
+const REASONS = ["retries_exhausted", "given_up", "mixed_subscriptions", "unreadable_body"];
 
 const none = () =>
   empty(

@@ -9,7 +9,7 @@ import { icon } from "./icons.js";
 const TONES = {
   good: "committed commit consumed finished done online published replayed accepted closed",
   warn: "warning retrying retried unknown cancelled retries_exhausted given_up resent expire expired",
-  bad: "critical parked conflict contradicted dead died failed dropped mixed_subscriptions already_committed already_rolled_back topic_deleted",
+  bad: "critical parked conflict contradicted dead died failed dropped mixed_subscriptions unreadable_body already_committed already_rolled_back topic_deleted",
   info: "notice open running waiting stored checks_resumed",
 };
 

@@ -40,6 +40,8 @@ pub enum Reason {
     GivenUp,
     /// A dead letter: the member that pulled it did not subscribe to it, but another member did.
     MixedSubscriptions,
+    /// A dead letter: its body could not be decompressed for a gRPC consumer.
+    UnreadableBody,
     /// A transaction: it has had no check yet.
     NotChecked,
     /// A transaction: no producer of its group is online to be asked.

@@ -31,19 +31,24 @@ pub struct Run {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
-    /// A consumer has them. `holder` stands for its id, if the lease ends with its connection.
+    /// A consumer has them. `holder` stands for its connection, if the lease ends with that.
     Leased { since: Timestamp, until: Timestamp, holder: Option<u64> },
     /// They have failed, and wait for their next turn.
     Resting { until: Timestamp },
     /// They are to be handed out again.
     Returned,
+    /// Their consumer has left in good order. Its last words on them still count, and the rest are
+    /// then returned.
+    Forsaken { until: Timestamp },
 }
 
 impl Hold {
     /// When it ends by itself.
     pub fn end(self) -> Option<Timestamp> {
         match self {
-            Self::Leased { until, .. } | Self::Resting { until } => Some(until),
+            Self::Leased { until, .. } | Self::Resting { until } | Self::Forsaken { until } => {
+                Some(until)
+            }
             Self::Returned => None,
         }
     }

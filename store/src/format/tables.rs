@@ -338,6 +338,8 @@ pub enum Timer {
     Publish { queue: Queue, tag: TagHash },
     /// Park the transaction.
     Park,
+    /// Close the group's dead letters in this stretch of their queue, which their reader has passed.
+    CloseLetters { group: GroupId, queue: Queue, from: QueueOffset, until: QueueOffset },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -358,6 +360,8 @@ pub enum DeadReason {
     GivenUp,
     /// The member that pulled it did not subscribe to it, but another member did.
     MixedSubscriptions,
+    /// Its body could not be decompressed for a consumer that cannot do that itself.
+    UnreadableBody,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

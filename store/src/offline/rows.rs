@@ -196,7 +196,8 @@ impl Walk<'_> {
     }
 
     fn timer(&mut self, ((_, position), timer): Row<Timers>) -> Result<bool> {
-        // One that parks a transaction follows from that transaction's row.
+        // One that parks a transaction follows from that transaction's row. One that closes dead
+        // letters is dropped, which leaves them open.
         let Timer::Publish { queue, .. } = timer else { return Ok(false) };
         let what =
             |walk: &Self| format!("a scheduled message for {}", walk.topic_name(queue.topic));

@@ -27,8 +27,8 @@ pub struct Filter {
     /// Dead or stored by this time
     #[arg(long, value_name = "TIME", value_parser = times::parse_instant, help_heading = "Filters")]
     until: Option<Timestamp>,
-    /// Dead letters: retries-exhausted, given-up, mixed-subscriptions. Transactions: no-producer,
-    /// answers-unknown, no-answer, not-checked, contradicted
+    /// Dead letters: retries-exhausted, given-up, mixed-subscriptions, unreadable-body. Transactions:
+    /// no-producer, answers-unknown, no-answer, not-checked, contradicted
     #[arg(long, value_parser = variant::<api::Reason>, help_heading = "Filters")]
     reason: Option<api::Reason>,
     /// Whose properties meet this SQL92 condition, as in "region = 'eu' AND amount > 100"

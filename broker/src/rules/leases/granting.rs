@@ -33,6 +33,8 @@ pub struct Terms {
     pub group: Name,
     pub queue: Queue,
     pub client: Name,
+    /// Tells this connection from the client's earlier and later ones.
+    pub connection: u32,
     pub invisible: Invisible,
 }
 
@@ -130,13 +132,15 @@ fn next_serial(ledger: &Ledger, now: Timestamp) -> u64 {
     (ledger.serial + 1).max(now.0)
 }
 
-pub(super) fn holder_of(client: &str) -> u64 {
-    xxh3_64(client.as_bytes())
+/// The upper half stands for the client, and the lower for its connection.
+pub(super) fn holder_of(client: &str, connection: u32) -> u64 {
+    xxh3_64(client.as_bytes()) << 32 | u64::from(connection)
 }
 
 impl Terms {
     fn hold(&self, group: &Group, now: Timestamp) -> Hold {
-        let holder = (self.invisible == Invisible::WhileConnected).then(|| holder_of(&self.client));
+        let holder = (self.invisible == Invisible::WhileConnected)
+            .then(|| holder_of(&self.client, self.connection));
         let time = match self.invisible {
             Invisible::For(time) => time.min(LONGEST_INVISIBLE),
             Invisible::WhileConnected if group.config.fifo => LONGEST_INVISIBLE,

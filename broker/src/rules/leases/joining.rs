@@ -11,6 +11,7 @@ use halfmoon_store::tables::{Group, GroupMode, Offsets, TopicConfig};
 use halfmoon_store::{Error, Happening, Queue};
 use serde::{Deserialize, Serialize};
 
+use crate::rules::retries::Unhandled;
 use crate::rules::{Refusal, Rule, StartOffset, State, Stop};
 
 const MOST_LANES: usize = limits::QUEUES_PER_TOPIC as usize - 1;
@@ -83,23 +84,47 @@ impl Rule for SortRetries {
 }
 
 impl State {
-    /// The queue through which the message at `first` returns to `group`.
+    /// The queue through which `message` returns to its group.
     pub(in crate::rules) fn queue_for_redelivery(
         &mut self,
-        group: &Group,
-        first: Position,
+        message: &Unhandled,
     ) -> Result<Queue, Stop> {
+        let (group, met_in) = (&message.group, message.queue);
+        let retries = self.retry_queue(group);
         if group.mode != Some(GroupMode::Leases) {
-            return Ok(self.retry_queue(group));
+            return Ok(retries);
         }
+        if met_in.topic == retries.topic && met_in != retries {
+            return Ok(met_in);
+        }
+        let topic = self.store.catalog().topics.numbered(met_in.topic).map(|it| it.name.clone());
+        let topic = match topic.filter(|name| group.lanes.contains(name)) {
+            Some(topic) => topic,
+            None => self.likely_source(group, message.first)?,
+        };
+        Ok(self.lane(group, &topic))
+    }
+
+    /// The topic in which `group` will have met the message at `first`, where no record says: its
+    /// own, or else one in which it was another group's dead letter.
+    fn likely_source(&mut self, group: &Group, first: Position) -> Result<Name, Stop> {
         let record = self.store.record(first)?.ok_or(Error::Damaged("a retried message"))?;
-        let message = self.store.original(record.content)?.message;
-        let own = Name::new(message.original_topic());
-        // A group that does not read the message's own topic has met it as another's dead letter.
-        let lanes = group.lanes.iter();
-        let known =
-            lanes.clone().find(|&it| *it == own).or(lanes.rev().find(|it| it.starts_with('%')));
-        Ok(self.lane(group, known.unwrap_or(&own)))
+        let own = Name::new(self.store.original(record.content)?.message.original_topic());
+        if group.lanes.contains(&own) {
+            return Ok(own);
+        }
+        let history = self.store.history(first)?;
+        let groups = &self.store.catalog().groups;
+        let buried_in = history.iter().rev().filter_map(|event| match event.what {
+            Happening::Died { group, .. } => {
+                Some(names::dead_letter_topic(&groups.numbered(group)?.name))
+            }
+            _ => None,
+        });
+        // Any lane that it reads is better than one that it does not.
+        let of_other_groups =
+            group.lanes.iter().rev().filter(|it| names::owning_group(it).is_some()).cloned();
+        Ok(buried_in.chain(of_other_groups).find(|it| group.lanes.contains(it)).unwrap_or(own))
     }
 
     /// The lane for `topic`, which is created on first use.
@@ -128,7 +153,7 @@ impl State {
         offset: QueueOffset,
     ) -> Result<(), Stop> {
         if let Some(moved) = self.unhandled_at(group, queue, offset)? {
-            let retry = self.redeliver(group, moved.first, moved.tag, moved.redeliveries, None)?;
+            let retry = self.redeliver(&moved, moved.redeliveries, None)?;
             self.note(moved.first, Happening::Moved { group: group.id, retry });
         }
         Ok(())

@@ -42,6 +42,15 @@ pub enum LeaseUpdate {
     },
     /// It never reached the consumer, so this delivery does not count.
     GiveBack,
+    /// Makes a dead letter of one that never reached the consumer, since its body cannot be unpacked.
+    Unreadable,
+}
+
+impl LeaseUpdate {
+    /// Whether the consumer has had the message, and could not deal with it.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Fail(_) | Self::Bury { .. })
+    }
 }
 
 impl Rule for UpdateLease {
@@ -54,7 +63,8 @@ impl Rule for UpdateLease {
         let topic = state.store.catalog().topics.numbered(queue.topic);
         topic.and_then(|topic| topic.queue(queue.id)).ok_or(Refusal::LeaseOver)?;
         let run = state.ledger(&group, queue)?.run_of(offset).filter(|run| run.serial == serial);
-        let Some(&Run { hold: Hold::Leased { since, holder, .. }, failures, .. }) = run else {
+        let run = run.filter(|run| matches!(run.hold, Hold::Leased { .. } | Hold::Forsaken { .. }));
+        let Some(&Run { hold, failures, .. }) = run else {
             // Repeating an acknowledgement succeeds, but only if the message will not come again.
             let is_repeat = self.update == LeaseUpdate::Acknowledge
                 && state.has_consumed(&group, queue, offset)?
@@ -65,6 +75,7 @@ impl Rule for UpdateLease {
         match self.update {
             LeaseUpdate::Acknowledge => state.close(&open),
             LeaseUpdate::Extend(time) => {
+                let Hold::Leased { since, holder, .. } = hold else { return Ok(()) };
                 let until = (state.now + time.min(LONGEST_INVISIBLE)).min(since + LONGEST_LEASE);
                 state.set_hold(&open, Hold::Leased { since, until, holder })
             }
@@ -76,48 +87,66 @@ impl Rule for UpdateLease {
                 }
                 state.close(&open)
             }
+            LeaseUpdate::Unreadable => {
+                if let Some(unread) = state.unhandled_at(&group, queue, offset)? {
+                    state.bury(&unread, open.deliveries(&unread) - 1, DeadReason::UnreadableBody);
+                }
+                state.close(&open)
+            }
             LeaseUpdate::GiveBack => state.set_hold(&open, Hold::Returned),
         }
     }
 
     fn reads(&self) -> Option<Position> {
-        let is_failure = matches!(self.update, LeaseUpdate::Fail(_) | LeaseUpdate::Bury { .. });
-        is_failure.then_some(self.receipt.position)
+        let reads = self.update.is_failure() || self.update == LeaseUpdate::Unreadable;
+        reads.then_some(self.receipt.position)
     }
 }
 
-/// Ends the leases that last while a consumer is connected, after a moment's grace. They count as
-/// failures, since a message may be what ended its consumer.
+/// Ends the leases that last while a consumer is connected, after a moment's grace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ReleaseLeases {
-    /// This client has gone from this group.
-    Of { group: Name, client: Name },
+    /// This connection of a member is lost. Its leases count as failures, since a message may be what
+    /// ended it. Those that the client has taken on another connection stay.
+    Lost { group: Name, client: Name, connection: u32 },
+    /// This client has left the group in good order, so nothing that it holds counts as failed.
+    Left { group: Name, client: Name },
     /// The broker has started, and knows of no connection.
     All,
+}
+
+impl ReleaseLeases {
+    /// What becomes of `hold`, if this is about its holder.
+    fn shorten(&self, hold: Hold, now: Timestamp) -> Option<Hold> {
+        let Hold::Leased { since, until, holder: Some(holder) } = hold else { return None };
+        let within =
+            |grace| Hold::Leased { since, until: until.min(now + grace), holder: Some(holder) };
+        match self {
+            Self::Lost { client, connection, .. } => {
+                (holder == holder_of(client, *connection)).then(|| within(GRACE_AFTER_LEAVING))
+            }
+            Self::Left { client, .. } => (holder == holder_of(client, holder as u32))
+                .then(|| Hold::Forsaken { until: until.min(now + GRACE_AFTER_LEAVING) }),
+            Self::All => Some(within(GRACE_AFTER_RESTART)),
+        }
+    }
 }
 
 impl Rule for ReleaseLeases {
     type Output = ();
 
     fn apply(self, state: &mut State) -> Result<(), Stop> {
-        let (only, end) = match self {
-            Self::Of { group, client } => {
-                (Some((state.group(&group)?.id, holder_of(&client))), GRACE_AFTER_LEAVING)
-            }
-            Self::All => (None, GRACE_AFTER_RESTART),
+        let only = match &self {
+            Self::Lost { group, .. } | Self::Left { group, .. } => Some(state.group(group)?.id),
+            Self::All => None,
         };
-        let end = state.now + end;
-        let keys = state.ledgers.deadlines.iter().map(|&(_, key)| key);
-        let keys: Vec<_> = keys.filter(|key| only.is_none_or(|(id, _)| id == key.0)).collect();
+        let (now, keys) = (state.now, state.ledgers.deadlines.iter().map(|&(_, key)| key));
+        let keys: Vec<_> = keys.filter(|key| only.is_none_or(|id| id == key.0)).collect();
         for (id, queue) in keys {
             let Some(group) = state.store.catalog().groups.numbered(id).cloned() else { continue };
             state.edit_ledger(&group, queue, |ledger| {
                 for run in &mut ledger.runs {
-                    if let Hold::Leased { until, holder: Some(holder), .. } = &mut run.hold
-                        && only.is_none_or(|(_, gone)| gone == *holder)
-                    {
-                        *until = end.min(*until);
-                    }
+                    run.hold = self.shorten(run.hold, now).unwrap_or(run.hold);
                 }
             })?;
         }
@@ -222,7 +251,9 @@ impl State {
         let open = Open { group, queue, offset: run.offsets.start, failures: run.failures };
         match run.hold {
             Hold::Leased { .. } => self.fail(&open, Some(Duration::ZERO)),
-            Hold::Resting { .. } | Hold::Returned => self.set_hold(&open, Hold::Returned),
+            Hold::Resting { .. } | Hold::Forsaken { .. } | Hold::Returned => {
+                self.set_hold(&open, Hold::Returned)
+            }
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct Held {
     since: Timestamp,
     /// The member with whose connection the lease ends.
     member: Option<usize>,
+    /// Whether that member has left in good order.
+    is_forsaken: bool,
     failures: u32,
 }
 
@@ -81,7 +83,15 @@ impl Model {
         };
         self.leases_granted += 1;
         let (lease, since) = (self.leases_granted, self.now);
-        Held { lease, is_out: true, until: Some(since + time), since, member, failures: 0 }
+        Held {
+            lease,
+            is_out: true,
+            until: Some(since + time),
+            since,
+            member,
+            is_forsaken: false,
+            failures: 0,
+        }
     }
 
     /// Leases the `wanted` among the new messages that a member has `seen`. Says whether it may.
@@ -160,9 +170,19 @@ impl Model {
                 self.count("acknowledgements");
                 None
             }
+            LeaseUpdate::Extend(_) if held.is_forsaken => Some(held),
             LeaseUpdate::Extend(time) => {
                 self.count("extensions");
                 Some(Held { until: Some((self.now + time).min(held.since + DAY)), ..held })
+            }
+            LeaseUpdate::Unreadable => {
+                let id = self.entry(place, offset).filter(|&id| !self.is_taken_care_of(group, id));
+                if let Some(unread) = id.map(|id| &self.deliveries[id]) {
+                    let (message, deliveries) =
+                        (unread.message, unread.redeliveries + held.failures);
+                    self.bury(group, message, deliveries, DeadReason::UnreadableBody);
+                }
+                None
             }
             LeaseUpdate::GiveBack => Some(Held { is_out: false, until: None, ..held }),
             LeaseUpdate::Fail(wait) => self.fail((group, place, offset), held, wait, None),
@@ -207,12 +227,18 @@ impl Model {
     }
 
     /// The leases that go with the connections of some members end within `grace`.
-    pub fn disconnect(&mut self, is_gone: impl Fn(usize, usize) -> bool, grace: Duration) {
+    pub fn disconnect(
+        &mut self,
+        is_gone: impl Fn(usize, usize) -> bool,
+        grace: Duration,
+        is_orderly: bool,
+    ) {
         for (number, group) in self.groups.iter_mut().enumerate() {
             for held in group.progress.values_mut().flat_map(|progress| progress.open.values_mut())
             {
                 if held.is_out && held.member.is_some_and(|member| is_gone(number, member)) {
                     held.until = held.until.min(Some(self.now + grace));
+                    held.is_forsaken |= is_orderly;
                 }
             }
         }
@@ -232,9 +258,9 @@ impl Model {
             }
         }
         for ((_, at), held) in due {
-            let stays = match held.is_out {
+            let stays = match held.is_out && !held.is_forsaken {
                 true => self.fail(at, held, Some(Duration::ZERO), None),
-                false => Some(Held { until: None, ..held }),
+                false => Some(Held { is_out: false, until: None, ..held }),
             };
             self.events.extend(held.is_out.then_some("leases that ran out"));
             self.keep_open(at, stays);

@@ -1,6 +1,6 @@
 //! What consumers that lease do.
 
-use halfmoon::rules::LeaseUpdate::{Acknowledge, Bury, Extend, Fail, GiveBack};
+use halfmoon::rules::LeaseUpdate::{Acknowledge, Bury, Extend, Fail, GiveBack, Unreadable};
 use halfmoon::rules::{
     Granted, Invisible, JoinGroup, Lease, LeaseAgain, OpenLeases, Receipt, ReleaseLeases,
     SortRetries, Terms, UpdateLease,
@@ -12,7 +12,8 @@ use halfmoon_store::tables::GroupMode;
 use super::{GROUP_NAMES, Run, TOPIC_NAMES};
 use crate::model::{HOUR, MINUTE, Place, SECOND};
 
-const MEMBERS: [&str; 2] = ["one", "other"];
+/// Each is a client id and a connection.
+const MEMBERS: [(&str, u32); 3] = [("one", 0), ("one", 1), ("other", 0)];
 
 /// A receipt that a member has, and what it stands for in the model.
 #[derive(Clone, Copy)]
@@ -57,7 +58,8 @@ impl Run {
         let terms = Terms {
             group: GROUP_NAMES[group].into(),
             queue,
-            client: MEMBERS[member].into(),
+            client: MEMBERS[member].0.into(),
+            connection: MEMBERS[member].1,
             invisible,
         };
         let again = self.apply(LeaseAgain { terms: terms.clone(), count }).unwrap();
@@ -119,6 +121,7 @@ impl Run {
         let Holding { group, place, lease, receipt } = self.latest.receipts[index];
         let update = match self.rng.u32(..12) {
             0 => GiveBack,
+            1 if self.one_in(3) => Unreadable,
             1 => Bury { deliveries: self.rng.u32(..4) },
             2 | 3 => Extend(self.duration(12 * HOUR)),
             4 => Fail(Some(self.duration(MINUTE))),
@@ -137,11 +140,16 @@ impl Run {
 
     pub(super) fn disconnect(&mut self) {
         let gone = (self.group(), self.rng.usize(..MEMBERS.len()));
-        self.apply(ReleaseLeases::Of {
-            group: GROUP_NAMES[gone.0].into(),
-            client: MEMBERS[gone.1].into(),
-        })
-        .unwrap();
-        self.model().disconnect(|group, member| (group, member) == gone, SECOND);
+        let (id, connection) = MEMBERS[gone.1];
+        let (group, client, is_orderly) = (GROUP_NAMES[gone.0].into(), id.into(), self.one_in(2));
+        let release = match is_orderly {
+            true => ReleaseLeases::Left { group, client },
+            false => ReleaseLeases::Lost { group, client, connection },
+        };
+        self.apply(release).unwrap();
+        let is_gone = |group, member: usize| {
+            group == gone.0 && (member == gone.1 || is_orderly && MEMBERS[member].0 == id)
+        };
+        self.model().disconnect(is_gone, SECOND, is_orderly);
     }
 }

@@ -265,7 +265,7 @@ impl Run {
         self.sweeper = Sweeper::default();
         self.machine.restart(is_crash, now);
         self.apply(ReleaseLeases::All).unwrap();
-        self.model().disconnect(|_, _| true, MINUTE);
+        self.model().disconnect(|_, _| true, MINUTE, false);
         self.catch_up();
         self.write_batch();
         self.audit(true);
