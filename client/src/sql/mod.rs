@@ -21,7 +21,7 @@ use std::time::SystemTime;
 
 use halfmoon_protocol::Timestamp;
 pub use sqlx;
-use sqlx::Pool;
+use sqlx::{Pool, Transaction};
 
 pub use self::driver::Driver;
 use self::driver::Statement;
@@ -77,9 +77,17 @@ impl<DB: Driver> Database<DB> {
         DB::fetch(&mut *self.pool.acquire().await?, query).await
     }
 
+    /// Runs to its end even if it is dropped. sqlx would leave a MySQL connection in the pool with
+    /// the transaction open, and its next user's statements would never commit.
+    async fn begin(&self) -> sqlx::Result<Transaction<'static, DB>> {
+        let pool = self.pool.clone();
+        let begun = tokio::spawn(async move { pool.begin().await });
+        begun.await.unwrap_or(Err(sqlx::Error::WorkerCrashed))
+    }
+
     /// Commits `statements` together, and counts the rows that they matched.
     async fn write(&self, statements: Vec<Statement>) -> sqlx::Result<u64> {
-        let (mut transaction, mut rows) = (self.pool.begin().await?, 0);
+        let (mut transaction, mut rows) = (self.begin().await?, 0);
         for statement in statements {
             rows += DB::execute(&mut transaction, statement).await?;
         }

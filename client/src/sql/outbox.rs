@@ -103,6 +103,9 @@ impl<DB: Driver> Relay<DB> {
 
     /// Says whether there was work to do.
     async fn relay_page(&mut self) -> sqlx::Result<bool> {
+        if self.stands_by().await? {
+            return Ok(false);
+        }
         self.resting.retain(|_, until| *until > Instant::now());
         let page = self.oldest().await?;
         if page.is_empty() || !self.take_lease().await? {
@@ -150,6 +153,15 @@ impl<DB: Driver> Relay<DB> {
             Ok((DB::number(row, 0)?, message))
         };
         rows.iter().map(decode).collect()
+    }
+
+    /// Whether another relay has the lease. Asking is much cheaper than reading a page of bodies.
+    async fn stands_by(&self) -> sqlx::Result<bool> {
+        let query = Statement::new(
+            "SELECT moment FROM halfmoon_marks WHERE name = 'relay' AND holder <> ? AND moment > ?",
+        );
+        let query = query.number(self.holder).number(millis(SystemTime::now()));
+        Ok(!self.database.read(query).await?.is_empty())
     }
 
     async fn take_lease(&self) -> sqlx::Result<bool> {

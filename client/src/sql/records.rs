@@ -144,7 +144,7 @@ impl<DB: Driver> Database<DB> {
         let insert = ids.iter().fold(Statement::listing(sql, "(?, ?, ?)", ids.len()), |sql, id| {
             sql.text(&id.0).number(committed.into()).number(now)
         });
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.begin().await?;
         match DB::execute(&mut transaction, insert).await {
             Ok(_) => Ok(Some(transaction)),
             Err(sqlx::Error::Database(error)) if error.is_unique_violation() => {

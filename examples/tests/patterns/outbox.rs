@@ -1,6 +1,8 @@
 //! The outbox: what committed is sent, in order for each key, whatever becomes of the relays.
 
 use std::collections::{BTreeMap, HashSet};
+use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use halfmoon_client::sql::Error;
@@ -8,7 +10,7 @@ use halfmoon_client::{ConnectOptions, Message};
 use tokio::time::sleep;
 
 use crate::servers::Kind;
-use crate::world::{Engine, TOPIC, World, order, text};
+use crate::world::{A_WHILE, Engine, TOPIC, World, connect, order, text};
 
 on_each_database!(
     what_commits_is_sent_whole_even_if_the_broker_was_down,
@@ -17,6 +19,8 @@ on_each_database!(
     a_refused_message_holds_up_its_own_key_alone,
 );
 on_each_database!(closed: sqlx::Sqlite => a_closed_topic_holds_up_no_other);
+on_each_database!(standby: sqlx::Postgres => a_relay_that_stands_by_does_not_read_the_outbox);
+on_each_database!(dropped: sqlx::MySql => a_relay_that_is_dropped_leaves_no_transaction_open);
 
 async fn what_commits_is_sent_whole_even_if_the_broker_was_down<DB: Engine>() {
     let mut world = World::<DB>::new().await;
@@ -88,6 +92,37 @@ async fn a_second_relay_stands_by<DB: Engine>() {
     let _relays = [relay(), relay()];
     world.outbox_falls_to(0).await;
     assert_eq!(world.messages().await.len(), 300);
+}
+
+async fn a_relay_that_stands_by_does_not_read_the_outbox<DB: Engine>() {
+    let world = World::<DB>::new().await;
+    world.run("UPDATE halfmoon_marks SET holder = 1, moment = 1e18 WHERE name = 'relay'").await;
+    let mut lock = world.database.pool().begin().await.unwrap();
+    DB::run(&mut lock, "LOCK TABLE halfmoon_outbox").await.unwrap();
+    let database = connect::<DB>(&world.url, 1, "");
+    let _relay = tokio::spawn(database.relay(&world.client).run());
+    sleep(A_WHILE).await;
+    // A read would be waiting for the lock, on the only connection.
+    database.pool().acquire().await.unwrap();
+}
+
+async fn a_relay_that_is_dropped_leaves_no_transaction_open<DB: Engine>() {
+    let world = World::<DB>::new().await;
+    let database = connect::<DB>(&world.url, 1, "");
+    for round in 1..=30 {
+        world.enqueue([order(round)]).await;
+        let relay = database.relay(&world.client).lease(Duration::ZERO);
+        let (mut relay, mut steps) = (Box::pin(relay.poll_every(Duration::ZERO).run()), round);
+        poll_fn(move |context| {
+            _ = relay.as_mut().poll(context);
+            steps -= 1;
+            if steps > 0 { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+        let deposit = "UPDATE accounts SET balance = balance + 1 WHERE id = 1";
+        DB::run(&mut database.pool().acquire().await.unwrap(), deposit).await.unwrap();
+        assert_eq!(world.balance(1).await, round);
+    }
 }
 
 async fn a_refused_message_holds_up_its_own_key_alone<DB: Engine>() {

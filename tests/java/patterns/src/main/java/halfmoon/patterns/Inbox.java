@@ -31,7 +31,7 @@ public final class Inbox {
   /** Clients reuse ids, so a message is its topic, id, tag, keys and body together. */
   String recordOf(MessageExt message) {
     List<byte[]> parts = new ArrayList<>();
-    String id = message.getMsgId();
+    String id = idOf(message);
     Stream.of("consumed", group, message.getTopic(), id, message.getTags(), message.getKeys())
         .forEach(text -> parts.add(Objects.toString(text, "").getBytes(UTF_8)));
     parts.add(message.getBody());
@@ -45,5 +45,14 @@ public final class Inbox {
     } catch (NoSuchAlgorithmException impossible) {
       throw new AssertionError("every Java platform has SHA-256", impossible);
     }
+  }
+
+  /** A message may go without an id. Its first position then stands in, which a retry keeps. */
+  private static String idOf(MessageExt message) {
+    return Stream.of("UNIQ_KEY", "ORIGIN_MESSAGE_ID")
+        .map(message::getProperty)
+        .filter(Objects::nonNull)
+        .findFirst()
+        .orElseGet(message::getMsgId);
   }
 }

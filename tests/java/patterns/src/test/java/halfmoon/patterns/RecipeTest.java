@@ -4,6 +4,7 @@ import static halfmoon.support.Await.await;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -26,6 +27,7 @@ import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
@@ -94,6 +96,20 @@ class RecipeTest {
     message.setKeys(List.of("a", "b"));
     message.setBody("né".getBytes(UTF_8));
     assertEquals("228877abfd04b325870ae80cb5aa1ac4", new Inbox(null, "billing").recordOf(message));
+  }
+
+  @Test
+  void aMessageWithoutAnIdHasTheSameRecordInItsRetry() {
+    MessageExt message = new MessageExt();
+    message.setBody("paid".getBytes(UTF_8));
+    message.setMsgId("first position");
+    Inbox inbox = new Inbox(null, "billing");
+    String first = inbox.recordOf(message);
+
+    message.setMsgId("later position");
+    assertNotEquals(first, inbox.recordOf(message));
+    MessageAccessor.setOriginMessageId(message, "first position");
+    assertEquals(first, inbox.recordOf(message));
   }
 
   @TestInstance(TestInstance.Lifecycle.PER_CLASS)
