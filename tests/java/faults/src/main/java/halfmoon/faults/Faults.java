@@ -4,17 +4,19 @@ import com.alibaba.fastjson2.JSONObject;
 import halfmoon.faults.Books.Place;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
-import java.util.TreeMap;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BiConsumer;
+import java.util.function.Predicate;
 import java.util.stream.Collectors;
 import java.util.stream.LongStream;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -43,14 +45,22 @@ public final class Faults {
     WIPE_LEADER,
     WIPE_FOLLOWER,
     RESTART_LEADER,
-    TRANSFER
+    TRANSFER;
+
+    /** Whether the others must notice by themselves that the leader is gone. */
+    boolean isFailover() {
+      return name().contains("LEADER") && this != RESTART_LEADER;
+    }
   }
+
+  /** The longest that a seller on a host which was spared had to wait, and their failed sends. */
+  private record Outage(Fault fault, long millis, int errors) {}
 
   private final Books books = new Books();
   private final List<Host> hosts;
   private final String nameServers;
   private final Map<Host, Seller> sellers = new HashMap<>();
-  private final Map<Fault, List<Long>> outages = new TreeMap<>();
+  private final List<Outage> outages = new ArrayList<>();
   private Seller roamer;
 
   private Faults(List<Host> hosts) {
@@ -63,7 +73,14 @@ public final class Faults {
       var folder = Files.createDirectories(Path.of(arguments[1]).toAbsolutePath());
       System.out.println("seed " + arguments[3] + ", logs in " + folder);
       var faults = new Faults(Host.three(Path.of(arguments[0]).toAbsolutePath(), folder));
-      faults.run(Integer.parseInt(arguments[2]), new Random(Long.parseLong(arguments[3])));
+      try {
+        faults.run(Integer.parseInt(arguments[2]), new Random(Long.parseLong(arguments[3])));
+      } catch (Exception | AssertionError failure) {
+        for (var host : faults.hosts) {
+          host.printEndOfLog();
+        }
+        throw failure;
+      }
     } catch (Exception | AssertionError failure) {
       failure.printStackTrace();
       Runtime.getRuntime().halt(1);
@@ -97,22 +114,25 @@ public final class Faults {
       var fault = deck.remove(0);
       var leader = awaitHealth();
       var followers = others(leader);
-      System.out.printf("%tT round %3d  %-25s", System.currentTimeMillis(), round, fault);
-      long outage = play(fault, leader, followers.get(random.nextInt(followers.size())));
-      System.out.printf("commits again after %4d ms%n", outage);
-      outages.computeIfAbsent(fault, it -> new ArrayList<>()).add(outage);
+      var follower = followers.get(random.nextInt(followers.size()));
+      System.out.printf(
+          "%s round %3d  %-24s leader %s, follower %s: ",
+          Instant.now().truncatedTo(ChronoUnit.MILLIS), round, fault, leader, follower);
+      var outage = play(fault, leader, follower);
+      System.out.printf("%4d ms, %d errors%n", outage.millis(), outage.errors());
+      outages.add(outage);
     }
     audit();
   }
 
-  /** Does the harm, waits for commits in spite of it, and undoes it. Gives the wait. */
-  private long play(Fault fault, Host leader, Host follower) throws Exception {
+  /** Does the harm, waits for commits in spite of it, and undoes it. */
+  private Outage play(Fault fault, Host leader, Host follower) throws Exception {
     var victim = fault.name().contains("FOLLOWER") ? follower : leader;
-    long outage;
+    Outage outage;
     switch (fault) {
       case KILL_LEADER, KILL_FOLLOWER, WIPE_LEADER, WIPE_FOLLOWER -> {
         victim.kill();
-        outage = awaitCommits(others(victim));
+        outage = awaitCommits(fault, others(victim));
         if (fault.name().startsWith("WIPE")) {
           victim.wipe();
         }
@@ -126,11 +146,11 @@ public final class Faults {
           host.kill();
           host.start();
         }
-        outage = awaitCommits(hosts);
+        outage = awaitCommits(fault, hosts);
       }
       case PAUSE_LEADER, PAUSE_FOLLOWER -> {
         victim.signal("STOP");
-        outage = awaitCommits(others(victim));
+        outage = awaitCommits(fault, others(victim));
         victim.signal("CONT");
       }
       case PART_LEADER_FROM_NODES, PART_FOLLOWER_FROM_NODES, UNPLUG_LEADER -> {
@@ -139,8 +159,8 @@ public final class Faults {
         if (fault == Fault.UNPLUG_LEADER) {
           victim.unplug("clients");
         }
-        outage = awaitCommits(others(victim));
-        Thread.sleep(1000);
+        outage = awaitCommits(fault, others(victim));
+        Thread.sleep(Math.max(0, 1500 - outage.millis()));
         require(sellers.get(victim).lastCommitBegan - cutAt < 0, victim + " acknowledged alone");
         victim.plug("nodes");
         victim.plug("clients");
@@ -150,8 +170,9 @@ public final class Faults {
         for (var host : unheard) {
           host.cut(leader);
         }
+        // Long enough for the follower to stand for election.
         Thread.sleep(fault == Fault.CUT_ONE_LINK ? 2500 : 0);
-        outage = awaitCommits(others(leader).stream().filter(it -> it != follower).toList());
+        outage = awaitCommits(fault, others(fault == Fault.CUT_ONE_LINK ? follower : leader));
         for (var host : unheard) {
           host.mend(leader);
         }
@@ -163,33 +184,37 @@ public final class Faults {
   }
 
   /** No client that knows of another node may see an error. */
-  private long playPlanned(Fault fault, Host leader, Host follower) throws Exception {
+  private Outage playPlanned(Fault fault, Host leader, Host follower) throws Exception {
     var spared = everySeller();
     if (fault == Fault.RESTART_LEADER) {
       spared.remove(sellers.get(leader));
     }
-    spared.forEach(seller -> seller.errors.set(0));
+    spared.forEach(Seller::startClock);
     if (fault == Fault.RESTART_LEADER) {
       leader.stop();
       leader.start();
     } else {
       leader.command("cluster transfer " + follower.nodeAddress());
     }
-    long outage = awaitCommits(others(leader));
     require(awaitHealth() != leader, "the leader did not change");
     for (var seller : spared) {
       require(seller.errors.get() == 0, seller.getName() + " saw " + seller.lastError);
     }
-    return outage;
+    return outageOf(fault, spared);
   }
 
   /** Waits for a commit that is begun from now on, through each of these hosts. */
-  private long awaitCommits(List<Host> through) throws Exception {
+  private Outage awaitCommits(Fault fault, List<Host> through) throws Exception {
     long since = System.nanoTime();
-    await(
-        "commits",
-        () -> through.stream().allMatch(it -> sellers.get(it).lastCommitBegan - since > 0));
-    return TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - since);
+    var spared = through.stream().map(sellers::get).toList();
+    spared.forEach(Seller::startClock);
+    await("commits", () -> spared.stream().allMatch(it -> it.lastCommitBegan - since > 0));
+    return outageOf(fault, spared);
+  }
+
+  private static Outage outageOf(Fault fault, List<Seller> spared) {
+    long millis = spared.stream().mapToLong(Seller::longestWaitMillis).max().orElseThrow();
+    return new Outage(fault, millis, spared.stream().mapToInt(it -> it.errors.get()).sum());
   }
 
   /** Waits until all three vote and all sellers sell, and gives the leader. */
@@ -249,20 +274,37 @@ public final class Faults {
         broken.size() + " broken promises: " + broken.stream().limit(20).toList());
 
     System.out.print(leader.command("cluster verify"));
-    outages.forEach(
-        (fault, waits) -> {
-          Collections.sort(waits);
-          System.out.printf(
-              "%-25s %3d rounds, median %4d ms, worst %4d ms%n",
-              fault, waits.size(), waits.get(waits.size() / 2), waits.get(waits.size() - 1));
-        });
+    System.out.println("How long a client of a node that was spared went without an answer:");
+    for (var fault : Fault.values()) {
+      summarize(fault.name(), fault::equals);
+    }
+    summarize("Every failover", Fault::isFailover);
     int commits = books.commits().size();
     System.out.printf(
         "%d commits, each published once; %d rollbacks, none delivered%n",
         commits, books.isCommitted.size() - commits);
   }
 
+  private void summarize(String title, Predicate<Fault> counts) {
+    var rounds = outages.stream().filter(it -> counts.test(it.fault())).toList();
+    var waits = rounds.stream().map(Outage::millis).sorted().toList();
+    if (!waits.isEmpty()) {
+      System.out.printf(
+          "%-24s %3d rounds, median %4d ms, worst %4d ms, %d errors%n",
+          title,
+          waits.size(),
+          waits.get(waits.size() / 2),
+          waits.get(waits.size() - 1),
+          rounds.stream().mapToInt(Outage::errors).sum());
+    }
+  }
+
+  /** A cold JVM on a busy machine can miss the client's own time-outs, which fails its start. */
   private void consume(String group, BiConsumer<Place, String> note) throws Exception {
+    await("the consumer " + group, () -> startConsumer(group, note));
+  }
+
+  private boolean startConsumer(String group, BiConsumer<Place, String> note) throws Exception {
     var consumer = new DefaultMQPushConsumer(group);
     Seller.configure(consumer, group, nameServers);
     consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
@@ -275,6 +317,7 @@ public final class Faults {
               return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
             });
     consumer.start();
+    return true;
   }
 
   private List<Host> others(Host host) {
@@ -291,7 +334,7 @@ public final class Faults {
 
   private static void await(String what, Callable<Boolean> condition) throws InterruptedException {
     Exception last = null;
-    long deadline = System.nanoTime() + TimeUnit.MINUTES.toNanos(2);
+    long deadline = System.nanoTime() + TimeUnit.MINUTES.toNanos(1);
     for (; System.nanoTime() - deadline < 0; Thread.sleep(50)) {
       try {
         if (condition.call()) {

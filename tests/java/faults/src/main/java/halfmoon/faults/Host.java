@@ -90,6 +90,12 @@ final class Host {
             .start();
   }
 
+  void printEndOfLog() throws IOException {
+    var lines = Files.readAllLines(folder.resolve(this + ".log"));
+    System.out.println("\nThe end of " + folder.resolve(this + ".log"));
+    lines.stream().skip(Math.max(0, lines.size() - 30)).forEach(System.out::println);
+  }
+
   boolean isRunning() {
     return node.isAlive();
   }

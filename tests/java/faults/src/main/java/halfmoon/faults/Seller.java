@@ -1,6 +1,7 @@
 package halfmoon.faults;
 
 import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.rocketmq.client.ClientConfig;
@@ -26,6 +27,8 @@ final class Seller extends Thread implements TransactionListener {
   volatile Exception lastError;
   private volatile boolean isClosing;
   private final Books books;
+  private long quietSince = System.nanoTime();
+  private long longestWait;
 
   Seller(String name, String nameServers, Books books) throws MQClientException {
     super(name);
@@ -51,6 +54,24 @@ final class Seller extends Thread implements TransactionListener {
     books.saw(new Books.Place(result.getMessageQueue().getQueueId(), result.getQueueOffset()), key);
   }
 
+  /** Counts waits and errors afresh. */
+  synchronized void startClock() {
+    quietSince = System.nanoTime();
+    longestWait = 0;
+    errors.set(0);
+  }
+
+  /** The longest time without an acknowledgement since {@link #startClock}. */
+  synchronized long longestWaitMillis() {
+    return TimeUnit.NANOSECONDS.toMillis(longestWait);
+  }
+
+  private synchronized void noteAcknowledged() {
+    long now = System.nanoTime();
+    longestWait = Math.max(longestWait, now - quietSince);
+    quietSince = now;
+  }
+
   @Override
   public void run() {
     while (!isClosing) {
@@ -67,6 +88,7 @@ final class Seller extends Thread implements TransactionListener {
   private void sell(long number) throws Exception {
     if (number % 7 == 0) {
       note(producer.send(message("plain-" + number)), "plain-" + number);
+      noteAcknowledged();
       return;
     }
     var key = "order-" + number;
@@ -84,6 +106,7 @@ final class Seller extends Thread implements TransactionListener {
 
   @Override
   public LocalTransactionState executeLocalTransaction(Message half, Object unused) {
+    noteAcknowledged();
     var luck = ThreadLocalRandom.current();
     boolean commits = luck.nextInt(5) > 0;
     books.isCommitted.put(half.getKeys(), commits);
