@@ -315,8 +315,12 @@ lint-fuzz:
 test-limits: rust-tools
 	cargo test --workspace --locked --test cli -- --ignored --nocapture limits:: pressure::
 
-.PHONY: test-faults
-test-all: test-faults
+.PHONY: test-cluster test-faults
+test-all: test-cluster test-faults
+
+test-cluster: rust-tools
+	cargo test --workspace --locked --test cli -- --ignored cluster:: failover::
+
 ROUNDS := 100
 FAULTS := tests/java/faults/target/5.5.1
 

@@ -6,20 +6,22 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use crate::Settings;
 use crate::broker::{Broker, Failure};
 
 pub const BALLAST: &str = "ballast";
 const MIB: u64 = 1 << 20;
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+pub const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// The size of the volume that holds a directory.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,28 @@ impl Volume {
     fn ballast_bytes(self) -> u64 {
         ((self.used_bytes + self.free_bytes) / 10).min(128 * MIB)
     }
+
+    fn room(self, chosen_reserve: Option<u64>, was_full: bool) -> Room {
+        let (free_bytes, reserve_bytes) = (self.free_bytes, self.reserve_bytes(chosen_reserve));
+        // Sends resume only with room to spare, so that they do not stop again at once.
+        let margin = if was_full { reserve_bytes / 8 } else { 0 };
+        let is_full = free_bytes <= reserve_bytes.saturating_add(margin);
+        Room { free_bytes, reserve_bytes, is_full }
+    }
+}
+
+/// What a disk has left for sends.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Room {
+    free_bytes: u64,
+    reserve_bytes: u64,
+    pub is_full: bool,
+}
+
+impl Room {
+    pub fn spare_bytes(self) -> u64 {
+        if self.is_full { 0 } else { self.free_bytes - self.reserve_bytes }
+    }
 }
 
 pub struct Guard {
@@ -64,7 +88,7 @@ impl Guard {
     pub fn new(dir: &Path, reserve: Option<u64>) -> Self {
         let (allowance, free_bytes) = (i64::MAX.into(), u64::MAX.into());
         let guard = Self { allowance, is_full: false.into(), free_bytes, refused: 0.into() };
-        _ = Volume::of(dir).map(|volume| guard.observe(volume, reserve));
+        _ = Volume::of(dir).map(|volume| guard.observe(volume.room(reserve, false)));
         guard
     }
 
@@ -92,14 +116,10 @@ impl Guard {
         self.refused.load(Relaxed)
     }
 
-    fn observe(&self, volume: Volume, reserve: Option<u64>) {
-        let (free, reserve) = (volume.free_bytes, volume.reserve_bytes(reserve));
-        // Sends resume only with room to spare, so that they do not stop again at once.
-        let was_full = self.is_full();
-        let is_full = free <= reserve.saturating_add(if was_full { reserve / 8 } else { 0 });
-        let allowance = if is_full { 0 } else { (free - reserve).try_into().unwrap_or(i64::MAX) };
-        self.allowance.store(allowance, Relaxed);
-        self.is_full.store(is_full, Relaxed);
+    fn observe(&self, room: Room) {
+        let Room { free_bytes: free, reserve_bytes: reserve, is_full } = room;
+        self.allowance.store(room.spare_bytes().try_into().unwrap_or(i64::MAX), Relaxed);
+        let was_full = self.is_full.swap(is_full, Relaxed);
         self.free_bytes.store(free, Relaxed);
         let (free_mib, reserve_mib) = (free / MIB, reserve / MIB);
         match (was_full, is_full) {
@@ -130,25 +150,46 @@ fn lay_ballast(dir: &Path, bytes: u64) -> io::Result<File> {
     Ok(file)
 }
 
-/// Keeps the guard up to date, and lays the ballast once there is room, until the broker stops.
-pub async fn watch(broker: &Arc<Broker>) -> Result<(), Failure> {
-    let mut ballast = None;
+/// Watches the disk of one data directory, and lays the ballast once there is room.
+pub struct Lookout {
+    dir: PathBuf,
+    reserve: Option<u64>,
+    is_full: bool,
+    ballast: Option<io::Result<File>>,
+}
+
+impl Lookout {
+    pub fn new(settings: &Settings) -> Self {
+        let (dir, reserve) = (settings.data_dir.clone(), settings.disk_reserve);
+        Self { dir, reserve, is_full: false, ballast: None }
+    }
+
+    /// `None` if the disk cannot be measured.
+    pub async fn look(&mut self) -> Option<Room> {
+        let dir = self.dir.clone();
+        let volume = spawn_blocking(move || Volume::of(&dir)).await.ok()?.ok()?;
+        let (room, bytes) = (volume.room(self.reserve, self.is_full), volume.ballast_bytes());
+        self.is_full = room.is_full;
+        if self.ballast.is_none() && room.free_bytes / 2 > bytes.max(room.reserve_bytes) {
+            let dir = self.dir.clone();
+            let laid = spawn_blocking(move || lay_ballast(&dir, bytes)).await.ok()?;
+            self.ballast = Some(laid.inspect_err(|cause| {
+                warn!("there is no ballast to free if the disk fills: {cause}");
+            }));
+        }
+        Some(room)
+    }
+}
+
+/// Keeps the guard up to date until the broker stops. In a cluster each node has its own lookout.
+pub async fn watch(broker: &Broker) -> Result<(), Failure> {
+    let mut lookout = Lookout::new(&broker.settings);
     loop {
-        let owner = broker.clone();
-        let look = broker.read(move |_| {
-            let (dir, reserve) = (&owner.settings.data_dir, owner.settings.disk_reserve);
-            let Ok(volume) = Volume::of(dir) else { return Ok(ballast) };
-            owner.disk.observe(volume, reserve);
-            let bytes = volume.ballast_bytes();
-            let has_room = volume.free_bytes / 2 > bytes.max(volume.reserve_bytes(reserve));
-            let lay = || {
-                lay_ballast(dir, bytes).inspect_err(|cause| {
-                    warn!("there is no ballast to free if the disk fills: {cause}");
-                })
-            };
-            Ok(ballast.or_else(|| has_room.then(lay)))
-        });
-        ballast = look.await?;
+        let room = match &broker.cluster {
+            Some(group) => group.least_room(),
+            None => lookout.look().await,
+        };
+        room.into_iter().for_each(|room| broker.disk.observe(room));
         sleep(LOOK_EVERY).await;
     }
 }
@@ -174,7 +215,7 @@ mod tests {
     fn sends_stop_at_the_reserve_and_resume_with_room_to_spare() {
         let guard = Guard::new(Path::new("."), Some(0));
         let admits_at = |free_mib| {
-            guard.observe(volume(300, free_mib), None);
+            guard.observe(volume(300, free_mib).room(None, guard.is_full()));
             guard.take(1024)
         };
         assert_eq!([65, 64, 70, 73, 65].map(admits_at), [true, false, false, true, true]);

@@ -33,7 +33,7 @@ pub(super) async fn settle(node: &Node) -> Result<(), ClusterError> {
         }
         let others = || reports.values().filter(|(_, report)| report.id != own.id);
         if own.has_data
-            && let Some((other, _)) = others().find(|(_, report)| report.has_data)
+            && let Some((other, _)) = others().find(|(_, it)| it.has_data || !it.is_blank)
         {
             let dir = node.settings().data_dir.clone();
             return Err(ClusterError::HasData { dir, other: other.clone() });

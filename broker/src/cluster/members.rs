@@ -13,11 +13,13 @@ use futures_util::future::join_all;
 use halfmoon_protocol::api;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::Node;
 use super::node::Report;
 use super::raft::{Consensus, Entry, Leader, Member, NodeId};
+use crate::disk::Room;
 
 const TEND_EVERY: Duration = Duration::from_millis(500);
 /// A node that lacks no more entries than this holds nobody up.
@@ -33,6 +35,8 @@ pub struct Group {
     /// Each change is decided on the outcome of the one before.
     changing: Arc<tokio::sync::Mutex<()>>,
     last_status: Arc<parking_lot::Mutex<Option<api::Cluster>>>,
+    /// Of the other voters that answered, the disk with the least room.
+    least_room: Arc<parking_lot::Mutex<Option<Room>>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,9 +91,12 @@ impl Seen {
         self.found.as_ref().ok().filter(|report| report.id == self.member.id)
     }
 
-    fn is_ready(&self) -> bool {
+    fn is_staying(&self) -> bool {
         self.report().is_some_and(|report| !report.is_leaving)
-            && self.member.lag.is_some_and(|lag| lag <= CAUGHT_UP)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.is_staying() && self.member.lag.is_some_and(|lag| lag <= CAUGHT_UP)
     }
 }
 
@@ -105,14 +112,24 @@ impl Group {
         leader: Leader,
         hand_over: mpsc::Sender<NodeId>,
     ) -> Self {
-        let (changing, last_status) = Default::default();
-        Self { node, consensus, leader, hand_over, changing, last_status }
+        let (changing, last_status, least_room) = Default::default();
+        Self { node, consensus, leader, hand_over, changing, last_status, least_room }
     }
 
     async fn look(&self) -> Vec<Seen> {
         let see =
             async |member: Member| Seen { found: self.node.probe(&member.address).await, member };
-        join_all(self.consensus.members().into_iter().map(see)).await
+        let seen = join_all(self.consensus.members().into_iter().map(see)).await;
+        let others = seen.iter().filter(|it| it.member.is_voter && it.member.id != self.leader.id);
+        let rooms = others.filter_map(|it| it.report()?.room);
+        *self.least_room.lock() = rooms.min_by_key(|room| room.spare_bytes());
+        seen
+    }
+
+    /// The disk with the least room, since every voter must store what is sent.
+    pub fn least_room(&self) -> Option<Room> {
+        let rooms = [*self.node.room.lock(), *self.least_room.lock()];
+        rooms.into_iter().flatten().min_by_key(|room| room.spare_bytes())
     }
 
     /// As of a moment ago, without waiting for nodes that do not answer.
@@ -135,6 +152,7 @@ impl Group {
                 true => api::NodeRole::Follower,
                 false => api::NodeRole::Learner,
             };
+            let is_disk_full = report.and_then(|it| it.room).is_some_and(|room| room.is_full);
             let digest = |(entry, hash)| api::Digest { entry, hash: format!("{hash:032x}") };
             api::ClusterNode {
                 id: format!("{id:016x}"),
@@ -143,8 +161,10 @@ impl Group {
                 trouble: match &seen.found {
                     Err(error) => Some(error.to_string()),
                     Ok(found) if found.id != id => Some("another node is there now".into()),
-                    Ok(found) => found.is_leaving.then(|| "it is stopping".into()),
+                    Ok(found) if found.is_leaving => Some("it is stopping".into()),
+                    Ok(_) => is_disk_full.then(|| "its disk is nearly full".into()),
                 },
+                is_disk_full,
                 lag,
                 release: report.map(|report| report.release.clone()),
                 digest: report.and_then(|report| report.digest).map(digest),
@@ -216,6 +236,21 @@ impl Group {
         let ready = self.look().await.into_iter().filter(Seen::is_ready).map(|seen| seen.member);
         let candidates = ready.filter(|member| member.is_voter && is_meant(member));
         candidates.min_by_key(|member| member.lag).ok_or(MemberError::NoSuccessor)
+    }
+
+    /// A follower that is ready to lead, once there is one. It gives up if all the others are away or
+    /// leaving too, or once `out_of_time` has fired.
+    pub(super) async fn await_successor(&self, out_of_time: &CancellationToken) -> Option<NodeId> {
+        loop {
+            let seen = self.look().await;
+            let others = seen.iter().filter(|it| it.member.id != self.leader.id && it.is_staying());
+            let ready = others.clone().filter(|it| it.member.is_voter && it.is_ready());
+            let successor = ready.min_by_key(|it| it.member.lag).map(|it| it.member.id);
+            if successor.is_some() || others.count() == 0 || out_of_time.is_cancelled() {
+                return successor;
+            }
+            sleep(TEND_EVERY).await;
+        }
     }
 
     /// Only begins the handover, since that ends the broker which was asked for it.

@@ -23,6 +23,7 @@ use super::gateway::Gateway;
 use super::office::Office;
 use super::raft::{self, Consensus, Leader, Log, Machine, NodeId, RULES_VERSION};
 use super::{ClusterError, founding};
+use crate::disk::{self, Lookout, Room};
 use crate::ports::Protocol;
 use crate::server::{INDEX_EVERY, Premises, TEND_JOURNAL_EVERY, permit_no_users};
 use crate::{Settings, warnings};
@@ -50,6 +51,8 @@ pub struct Node {
     pub(super) office: Office,
     /// Fires once clients may be let in: there are users, or the settings do without.
     pub(super) is_vetted: CancellationToken,
+    /// Its disk, as of the last look.
+    pub(super) room: parking_lot::Mutex<Option<Room>>,
     /// Absent until the node knows whether it founds a group or joins one.
     consensus: OnceLock<Consensus>,
 }
@@ -75,6 +78,7 @@ pub(super) struct Report {
     pub id: NodeId,
     /// Whether it has never been in a group.
     pub is_blank: bool,
+    /// Whether its store does.
     pub has_data: bool,
     /// Whether it is about to stop.
     pub is_leaving: bool,
@@ -82,6 +86,7 @@ pub(super) struct Report {
     pub rules_version: u32,
     pub applied: Option<u64>,
     pub digest: Option<(u64, u128)>,
+    pub room: Option<Room>,
 }
 
 impl Storage {
@@ -102,7 +107,7 @@ impl Storage {
 impl Node {
     pub fn new(Storage { log, machine, dialer }: Storage, premises: Premises) -> Arc<Self> {
         let lead = watch::Sender::new(Lead::UnknownSince(Instant::now()));
-        let (office, is_vetted, consensus) = Default::default();
+        let (office, is_vetted, room, consensus) = Default::default();
         Arc::new(Self {
             id: log.node_id(),
             premises,
@@ -112,6 +117,7 @@ impl Node {
             lead,
             office,
             is_vetted,
+            room,
             consensus,
         })
     }
@@ -137,13 +143,15 @@ impl Node {
             let (log, machine) = (self.log.clone(), self.machine.clone());
             let started = Consensus::start(log, machine, self.dialer.clone()).await?;
             let consensus = self.consensus.get_or_init(|| started);
-            let serve = async {
-                self.serve_when_leading(consensus).await?;
+            let drain = async {
+                self.await_handover().await;
                 gateway.drain().await;
-                Ok(())
+                self.office.drained.cancel();
+                std::future::pending().await
             };
             tokio::select! {
-                served = serve => served,
+                served = self.serve_when_leading(consensus) => served,
+                served = drain => served,
                 failure = self.watch_leader(consensus) => Err(failure),
                 failure = self.keep_up(consensus) => Err(failure),
                 Err(refusal) = self.vet() => Err(refusal),
@@ -191,6 +199,7 @@ impl Node {
             if let Some(failure) = consensus.failure() {
                 return ClusterError::Failed(failure);
             }
+            consensus.make_way_if_deserted();
             let leader = consensus.leader();
             if self.lead.borrow().leader() != leader.as_ref() {
                 match &leader {
@@ -230,6 +239,13 @@ impl Node {
                 }
             }
         };
+        let watch_disk = async {
+            let mut lookout = Lookout::new(self.settings());
+            loop {
+                *self.room.lock() = lookout.look().await;
+                sleep(disk::LOOK_EVERY).await;
+            }
+        };
         let warm_channels = async {
             loop {
                 join_all(consensus.members().iter().map(|it| self.probe(&it.address))).await;
@@ -247,22 +263,23 @@ impl Node {
             failure = every(INDEX_EVERY, Store::update_index) => failure,
             failure = every(TEND_JOURNAL_EVERY, Store::tend_journal) => failure,
             failure = reclaim => failure,
+            never = watch_disk => never,
             never = warm_channels => never,
             never = trim_and_log => never,
         }
     }
 
     pub(super) fn report(&self) -> Report {
-        let is_blank = self.log.is_blank();
         Report {
             id: self.id,
-            is_blank,
-            has_data: !is_blank || self.machine.has_data(),
+            is_blank: self.log.is_blank(),
+            has_data: self.machine.has_data(),
             is_leaving: self.office.leaving.is_cancelled(),
             release: env!("CARGO_PKG_VERSION").into(),
             rules_version: RULES_VERSION,
             applied: self.consensus.get().and_then(Consensus::applied_index),
             digest: self.machine.digest(),
+            room: *self.room.lock(),
         }
     }
 

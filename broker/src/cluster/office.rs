@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -16,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::channel::{Channel, send, within};
+use super::gateway::grpc;
 use super::raft::{Consensus, Leader, NodeId};
 use super::{ClusterError, Group, Node, proposer};
 use crate::ports::{Listener, Origin, Protocol, Relayed};
@@ -38,6 +40,8 @@ pub(super) struct Office {
     doors: watch::Sender<Option<Doors>>,
     /// Fires when the node is asked to stop.
     pub leaving: CancellationToken,
+    /// Fires when a node that is leaving has no more clients to stay for.
+    pub drained: CancellationToken,
 }
 
 struct Doors {
@@ -48,11 +52,13 @@ struct Doors {
 }
 
 impl Office {
-    /// A connection to this node's own broker, on behalf of a client.
+    /// A connection to this node's own broker, on behalf of a client. `welcome` fires once a request
+    /// on it has been let in.
     pub async fn enter(
         &self,
         protocol: Protocol,
         origin: Origin,
+        welcome: CancellationToken,
     ) -> io::Result<(Spell, DuplexStream)> {
         let mut doors = self.doors.subscribe();
         let opened = async { doors.wait_for(Option::is_some).await.map_err(io::Error::other) };
@@ -64,7 +70,8 @@ impl Office {
             Protocol::Http => http,
         };
         let (near, pipe) = tokio::io::duplex(PIPE_BYTES);
-        door.send(Relayed { origin, pipe }).map_err(|_| io::Error::other("it is stepping down"))?;
+        let sent = door.send(Relayed { origin, pipe, welcome });
+        sent.map_err(|_| io::Error::other("it is stepping down"))?;
         Ok((*spell, near))
     }
 
@@ -75,7 +82,8 @@ impl Office {
         origin: Origin,
         mut channel: Channel,
     ) -> io::Result<()> {
-        let (spell, pipe) = self.enter(protocol, origin).await?;
+        let welcome = CancellationToken::new();
+        let (spell, pipe) = self.enter(protocol, origin, welcome.clone()).await?;
         send(&mut channel, &spell).await?;
         let (mut from_relay, mut to_relay) = tokio::io::split(channel);
         let (mut from_broker, mut to_broker) = tokio::io::split(pipe);
@@ -86,6 +94,9 @@ impl Office {
             _ = tokio::io::copy(&mut from_relay, &mut tokio::io::sink()).await;
         });
         let mut outward = std::pin::pin!(async {
+            if protocol == Protocol::Grpc {
+                grpc::send_until_welcome(&mut from_broker, &mut to_relay, &welcome).await?;
+            }
             tokio::io::copy(&mut from_broker, &mut to_relay).await?;
             to_relay.shutdown().await
         });
@@ -100,40 +111,49 @@ impl Office {
 }
 
 impl Node {
-    /// Serves whenever this node leads. It returns once the node is leaving and has handed over.
+    /// Serves whenever this node leads, even while it is leaving, since it can still be elected then.
+    /// It returns once the node is drained, or is leaving and has nobody to hand over to.
     pub(super) async fn serve_when_leading(
         self: &Arc<Self>,
         consensus: &Consensus,
     ) -> Result<(), ClusterError> {
-        let mut lead = self.lead.subscribe();
+        let (mut lead, Office { leaving, drained, .. }) = (self.lead.subscribe(), &self.office);
         loop {
             let own = lead.borrow_and_update().leader().filter(|it| it.id == self.id).cloned();
-            let is_leaving = self.office.leaving.is_cancelled();
             let Some(leader) = own else {
-                if is_leaving {
-                    return Ok(());
+                match drained.run_until_cancelled(lead.changed()).await {
+                    Some(_) => continue,
+                    None => return Ok(()),
                 }
-                self.office.leaving.run_until_cancelled(lead.changed()).await;
-                continue;
             };
             let (hand_over, mut requests) = mpsc::channel(1);
             let group = Group::new(self.clone(), consensus.clone(), leader.clone(), hand_over);
             let mut successor = None;
             let giving_way = async {
-                successor = tokio::select! {
+                successor = Some(tokio::select! {
                     to = requests.recv() => to,
-                    () = self.office.leaving.cancelled() => group.candidate(None).await.ok().map(|it| it.id),
-                };
+                    to = leaving.cancelled().then(|()| group.await_successor(drained)) => to,
+                });
             };
             self.hold_office(consensus, &leader, &group, giving_way).await?;
             match successor {
-                Some(successor) => self.hand_over(consensus, &leader, successor).await,
-                None if self.office.leaving.is_cancelled() => return Ok(()),
+                Some(Some(successor)) => self.hand_over(consensus, &leader, successor).await,
+                Some(None) => return Ok(()),
                 None => sleep(Duration::from_millis(50)).await,
             }
-            if is_leaving {
+            if drained.is_cancelled() {
                 return Ok(());
             }
+        }
+    }
+
+    /// Ends once the node is leaving and, if it led, another has had time to take over.
+    pub(super) async fn await_handover(&self) {
+        self.office.leaving.cancelled().await;
+        let mut lead = self.lead.subscribe();
+        if lead.borrow().leader().is_some_and(|leader| leader.id == self.id) {
+            let another = lead.wait_for(|lead| lead.leader().is_some_and(|it| it.id != self.id));
+            _ = timeout(2 * HANDOVER_PATIENCE, another).await;
         }
     }
 
@@ -162,11 +182,12 @@ impl Node {
             let commands = server::first_commands(self.settings(), &self.machine.store()?);
             consensus.propose(leader, proposer::batch(&commands)).await.await
         };
-        let spell = tokio::select! {
-            Some(prepared) = prepare => prepared.index,
-            () = self.end_of(leader) => return Ok(()),
-            () = sleep(5 * MOMENT) => return Ok(()),
+        let prepared = tokio::select! {
+            prepared = prepare => prepared,
+            () = self.end_of(leader) => None,
+            () = sleep(5 * MOMENT) => None,
         };
+        let Some(spell) = prepared.map(|it| it.index) else { return Ok(()) };
         let (submit, submissions) = mpsc::unbounded_channel();
         let queue = Queue::to(move |submission| _ = submission.map(|it| submit.send(it)));
         let (node, shared) = (self.clone(), group.clone());

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::DuplexStream;
+use tokio_util::sync::CancellationToken;
 
 use super::{Advertised, Link};
 use crate::{Addresses, Settings};
@@ -11,6 +12,8 @@ use crate::{Addresses, Settings};
 pub struct Relayed {
     pub origin: Origin,
     pub pipe: DuplexStream,
+    /// Fired once the connection is trusted, since its seat is on the node that accepted it.
+    pub welcome: CancellationToken,
 }
 
 /// The connection as the node that accepted it sees it.

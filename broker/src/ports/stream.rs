@@ -30,7 +30,13 @@ pub struct Link {
     /// The node that accepted it, in a cluster. Its seat is there.
     pub relay: Option<Box<Advertised>>,
     is_trusted: AtomicBool,
-    seat: Option<Seat>,
+    place: Place,
+}
+
+enum Place {
+    Here(Seat),
+    /// With the way to tell its relay that it is trusted.
+    Relayed(CancellationToken),
 }
 
 impl Link {
@@ -43,7 +49,7 @@ impl Link {
             closing,
             relay: None,
             is_trusted: false.into(),
-            seat: Some(seat),
+            place: Place::Here(seat),
         })
     }
 
@@ -51,7 +57,10 @@ impl Link {
     pub fn trust(&self) {
         if !self.is_trusted() {
             self.is_trusted.store(true, Relaxed);
-            self.seat.iter().for_each(Seat::keep);
+            match &self.place {
+                Place::Here(seat) => seat.keep(),
+                Place::Relayed(welcome) => welcome.cancel(),
+            }
         }
     }
 
@@ -77,10 +86,12 @@ impl Stream {
         Self { socket: Socket::Plain(socket), link }
     }
 
-    pub(super) fn relayed(Relayed { origin, pipe }: Relayed, closing: CancellationToken) -> Self {
+    pub(super) fn relayed(relayed: Relayed, closing: CancellationToken) -> Self {
+        let Relayed { origin, pipe, welcome } = relayed;
         let Origin { peer, local, is_tls, advertised } = origin;
         let (relay, is_trusted) = (Some(advertised.into()), false.into());
-        let link = Link { peer, local, is_tls, closing, relay, is_trusted, seat: None };
+        let place = Place::Relayed(welcome);
+        let link = Link { peer, local, is_tls, closing, relay, is_trusted, place };
         Self { socket: Socket::Relayed(pipe), link: link.into() }
     }
 

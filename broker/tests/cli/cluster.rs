@@ -1,25 +1,28 @@
 //! Clusters of the real binary on loopback. `make test-faults` is the long test, with a network.
 
-use std::collections::BTreeSet;
+use std::fs;
 use std::net::TcpListener;
-use std::time::{Duration, Instant};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::SystemTime;
 
-use halfmoon_client::Message;
+use halfmoon_store::tables::Replication;
 use serde_json::Value;
 
 use crate::harness::{Broker, FREE_PORTS, Shell, assert_says, eventually};
+use crate::retention::fill_a_segment;
 
 const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
-struct Nodes {
-    shell: Shell,
-    addresses: Vec<String>,
-    running: Vec<Option<Broker>>,
+pub struct Nodes {
+    pub shell: Shell,
+    pub addresses: Vec<String>,
+    pub running: Vec<Option<Broker>>,
 }
 
 impl Nodes {
     /// Room for four, of which the first three are listed. None is running.
-    fn new() -> Self {
+    pub fn new() -> Self {
         let taken = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let addresses = taken.map(|port| port.local_addr().unwrap().to_string()).into();
         let shell = Shell::new();
@@ -27,14 +30,14 @@ impl Nodes {
         Self { shell, addresses, running: (0..4).map(|_| None).collect() }
     }
 
-    fn three() -> Self {
+    pub fn three() -> Self {
         let mut nodes = Self::new();
         (0..3).for_each(|node| nodes.start(node));
         nodes.await_voters(3);
         nodes
     }
 
-    fn flags(&self, node: usize) -> String {
+    pub fn flags(&self, node: usize) -> String {
         let (_, port) = self.addresses[node].split_once(':').unwrap();
         format!(
             "--data-dir node{node} --cluster {} --cluster-port {port} --cluster-secret-file secret \
@@ -44,22 +47,22 @@ impl Nodes {
     }
 
     /// Later commands go to this node.
-    fn start(&mut self, node: usize) {
+    pub fn start(&mut self, node: usize) {
         self.running[node] = Some(self.shell.serve(&self.flags(node)));
     }
 
-    fn node(&mut self, node: usize) -> &mut Broker {
+    pub fn node(&mut self, node: usize) -> &mut Broker {
         self.running[node].as_mut().unwrap()
     }
 
-    fn talk_to(&mut self, node: usize) {
+    pub fn talk_to(&mut self, node: usize) {
         let Broker { server, api, .. } = self.running[node].as_ref().unwrap();
         self.shell.export("HALFMOON_SERVER", server);
         self.shell.export("HALFMOON_API", api);
     }
 
     /// Waits until exactly this many nodes are in the cluster, all well, and gives the leader.
-    fn await_voters(&self, count: usize) -> usize {
+    pub fn await_voters(&self, count: usize) -> usize {
         let mut nodes = Vec::new();
         eventually("the nodes to vote", || {
             let status = self.shell.run("cluster status --json").stdout;
@@ -74,9 +77,35 @@ impl Nodes {
         self.addresses.iter().position(|address| leader["address"] == **address).unwrap()
     }
 
-    fn assert_holds(&self, topic: &str, bodies: &[&str]) {
+    pub fn assert_holds(&self, topic: &str, bodies: &[&str]) {
         let read = self.shell.ok(&format!("consume {topic} --since 1h -n {}", bodies.len()));
         assert_says(&read, bodies);
+    }
+
+    fn first_segment(&self, node: usize) -> PathBuf {
+        let segments = fs::read_dir(self.shell.path(&format!("node{node}/log"))).unwrap();
+        segments.map(|file| file.unwrap().path()).min().unwrap()
+    }
+
+    /// Stops a node, and makes its store say that the cluster has this version of the rules.
+    fn set_rules_version(&mut self, node: usize, version: u8) {
+        self.running[node] = None;
+        let dir = self.shell.path(&format!("node{node}"));
+        let mut store = halfmoon_store::open(&dir, SystemTime::now().into()).unwrap();
+        let mut row = store.get::<Replication>(&()).unwrap().unwrap().to_vec();
+        row[0] = version;
+        store.put::<Replication>(&(), &row.into());
+        store.commit().unwrap();
+    }
+}
+
+impl Drop for Nodes {
+    fn drop(&mut self) {
+        for (address, node) in self.addresses.iter().zip(&self.running) {
+            if let Some(node) = node.as_ref().filter(|_| std::thread::panicking()) {
+                eprintln!("The log of {address}:\n{}", node.process.log());
+            }
+        }
     }
 }
 
@@ -85,17 +114,6 @@ fn a_single_broker_becomes_a_cluster_and_outlives_its_first_disk() {
     let mut nodes = Nodes::new();
     let mut alone = nodes.shell.serve("--data-dir node1");
     nodes.shell.ok("send orders from-before");
-    // Enough to fill a segment of the journal.
-    let large = Message::new(
-        "bulk",
-        std::iter::repeat_with(|| fastrand::u8(..)).take(3 << 20).collect::<Vec<_>>(),
-    );
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let client = halfmoon_client::connect(&alone.server).await.unwrap();
-        for _ in 0..23 {
-            client.send(large.clone()).await.unwrap();
-        }
-    });
     nodes.shell.fails("cluster status", &["not in a cluster"]);
     assert!(alone.process.stop("TERM").success());
 
@@ -105,11 +123,36 @@ fn a_single_broker_becomes_a_cluster_and_outlives_its_first_disk() {
     assert!(nodes.node(1).process.stop("TERM").success());
     nodes.shell.fails(&format!("serve {FREE_PORTS} --data-dir node1"), &["belongs to a node"]);
 
-    std::fs::remove_dir_all(nodes.shell.path("node1")).unwrap();
+    fs::remove_dir_all(nodes.shell.path("node1")).unwrap();
     nodes.start(1);
     nodes.await_voters(3);
     nodes.shell.ok(&format!("cluster transfer {}", nodes.addresses[1]));
     nodes.assert_holds("orders", &["from-before", "from-after"]);
+    assert_says(&nodes.shell.ok("cluster verify"), &["All 3 nodes hold the same state"]);
+}
+
+#[test]
+#[ignore = "it copies 70 MB; `make test-cluster` runs it"]
+fn an_interrupted_copy_is_resumed() {
+    let mut nodes = Nodes::new();
+    let mut alone = nodes.shell.serve("--data-dir node0");
+    fill_a_segment(&alone);
+    assert!(alone.process.stop("TERM").success());
+
+    // What such a copy leaves: a whole file, part of one, and one that the leader no longer has.
+    let incoming = nodes.shell.path("node1/cluster/incoming");
+    ["log", "db"].iter().for_each(|part| fs::create_dir_all(incoming.join(part)).unwrap());
+    let whole = incoming.join("log").join(nodes.first_segment(0).file_name().unwrap());
+    fs::copy(nodes.first_segment(0), &whole).unwrap();
+    let whole = fs::File::open(whole).unwrap();
+    fs::write(incoming.join("db/CURRENT"), "MANI").unwrap();
+    fs::write(incoming.join("db/gone"), "").unwrap();
+
+    (0..3).for_each(|node| nodes.start(node));
+    nodes.await_voters(3);
+    let installed = fs::metadata(nodes.first_segment(1)).unwrap();
+    assert_eq!(installed.ino(), whole.metadata().unwrap().ino(), "it was sent again");
+    assert!(!nodes.shell.path("node1/db/gone").exists());
     assert_says(&nodes.shell.ok("cluster verify"), &["All 3 nodes hold the same state"]);
 }
 
@@ -145,51 +188,6 @@ fn a_node_is_added_and_another_removed() {
 }
 
 #[test]
-fn the_rust_client_goes_on_at_once_when_the_node_that_it_uses_is_killed() {
-    let mut nodes = Nodes::three();
-    let leader = nodes.await_voters(3);
-    let servers = [0, 1, 2].map(|step| nodes.node((leader + step) % 3).server.clone());
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let client = halfmoon_client::connect(&servers.join(";")).await.unwrap();
-        client.send(Message::new("orders", "before")).await.unwrap();
-        let killed_at = Instant::now();
-        nodes.running[leader] = None;
-        client.send(Message::new("orders", "after")).await.unwrap();
-        // Its own routine look-up comes after 20 s.
-        assert!(killed_at.elapsed() < Duration::from_secs(15), "{:?}", killed_at.elapsed());
-    });
-    nodes.talk_to((leader + 1) % 3);
-    nodes.assert_holds("orders", &["before", "after"]);
-}
-
-#[test]
-fn a_change_of_leader_neither_fails_nor_repeats_a_send() {
-    let mut nodes = Nodes::three();
-    nodes.shell.ok("topic create orders --queues 1");
-    let server = nodes.node(0).server.clone();
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let stop = tokio_util::sync::CancellationToken::new();
-    let options = halfmoon_client::ConnectOptions::new().retry_for(Duration::ZERO);
-    let options = options.request_timeout(Duration::from_secs(30));
-    let client = runtime.block_on(options.connect(&server)).unwrap();
-    let senders = [(); 4].map(|()| {
-        let (client, stop) = (client.clone(), stop.clone());
-        runtime.spawn(async move {
-            let mut offsets = Vec::new();
-            while !stop.is_cancelled() {
-                offsets.push(client.send(Message::new("orders", "one")).await.unwrap().offset());
-            }
-            offsets
-        })
-    });
-    (0..3).for_each(|_| _ = nodes.shell.ok("cluster transfer"));
-    stop.cancel();
-    let offsets: BTreeSet<_> =
-        senders.into_iter().flat_map(|it| runtime.block_on(it).unwrap()).collect();
-    assert_eq!(offsets.last().map(|last| last + 1), Some(offsets.len() as u64));
-}
-
-#[test]
 fn a_cluster_that_needs_users_gets_them_from_its_founder() {
     let mut nodes = Nodes::new();
     nodes.shell.export("HALFMOON_REQUIRE_USERS", "true");
@@ -198,10 +196,84 @@ fn a_cluster_that_needs_users_gets_them_from_its_founder() {
     eventually("a refusal", || nodes.shell.run("topic list").stderr.contains("has users"));
     nodes.shell.export("HALFMOON_USER", "admin");
     nodes.shell.export("HALFMOON_SECRET", secret.trim());
+    let leader = nodes.await_voters(3);
+    let follower = (leader + 1) % 3;
+    nodes.talk_to(follower);
+    let over_tls = format!("--tls-ca node{follower}/tls/ca.pem");
+    let secret = nodes.shell.ok(&format!("user add second --admin {over_tls}"));
+    nodes.shell.export("HALFMOON_USER", "second");
+    nodes.shell.export("HALFMOON_SECRET", secret.trim());
+
+    nodes.running[leader] = None;
+    let offline = format!("user add other --admin --data-dir node{leader}");
+    nodes.shell.fails(&offline, &["belongs to a node"]);
+    nodes.shell.ok(&format!("send orders signed {over_tls}"));
+    eventually("a backup", || nodes.shell.run("backup --output all.tar").status.success());
+    nodes.shell.ok("restore all.tar --to restored");
+    let _alone = nodes.shell.serve("--data-dir restored");
+    nodes.assert_holds("orders", &["signed"]);
+}
+
+#[test]
+fn sends_are_refused_while_a_follower_has_no_room() {
+    let mut nodes = Nodes::three();
+    let leader = nodes.await_voters(3);
+    let follower = (leader + 1) % 3;
+    let ballast = nodes.shell.path(&format!("node{follower}/ballast"));
+    eventually("the follower's ballast", || ballast.exists());
+    nodes.running[follower] = None;
+    // A reserve that is larger than any disk.
+    let flags = nodes.flags(follower) + " --disk-reserve 1000PB";
+    nodes.running[follower] = Some(nodes.shell.serve(&flags));
+    nodes.talk_to(leader);
+    eventually("a refusal", || nodes.shell.run("send orders no").stderr.contains("nearly full"));
+    let finding = format!("The disk of the node {} is nearly full", nodes.addresses[follower]);
+    eventually("a finding", || nodes.shell.run("doctor").stdout.contains(&finding));
+    assert_says(&nodes.shell.ok("cluster status"), &["its disk is nearly full"]);
+
+    nodes.running[follower] = None;
+    eventually("a send", || nodes.shell.run("send orders yes").status.success());
+}
+
+#[test]
+fn the_rules_are_raised_once_every_node_has_them_and_then_shut_out_an_older_release() {
+    let mut nodes = Nodes::three();
+    (0..3).for_each(|node| nodes.set_rules_version(node, 0));
+    (0..2).for_each(|node| nodes.start(node));
+    let version = |nodes: &Nodes| {
+        let status = nodes.shell.run("cluster status --json").stdout;
+        serde_json::from_str::<Value>(&status).unwrap_or_default()["rules_version"].as_u64()
+    };
+    eventually("a leader", || version(&nodes).is_some());
+    nodes.shell.ok("send orders meanwhile");
+    assert_eq!(version(&nodes), Some(0));
+    nodes.start(2);
+    eventually("the new rules", || version(&nodes) >= Some(1));
+
+    nodes.set_rules_version(2, 127);
+    nodes.talk_to(0);
+    let mut older = nodes.shell.start(&format!("serve {FREE_PORTS} {}", nodes.flags(2)));
+    nodes.shell.ok("send orders beyond-it");
+    eventually("it to stop", || older.child.try_wait().unwrap().is_some());
+    assert_says(&older.log(), &["version 127 of the rules", "upgrade Halfmoon"]);
+}
+
+#[test]
+#[ignore = "followers free their disks only twice a minute; `make test-cluster` runs it"]
+fn retention_frees_every_nodes_disk() {
+    let mut nodes = Nodes::new();
+    nodes.shell.export("HALFMOON_RETENTION", "1s");
+    (0..3).for_each(|node| nodes.start(node));
     nodes.await_voters(3);
-    nodes.running[0] = None;
-    nodes.shell.fails("user add other --admin --data-dir node0", &["belongs to a node"]);
-    eventually("a send", || nodes.shell.run("send orders signed").status.success());
+    nodes.shell.ok("topic create orders");
+    nodes.shell.ok("topic set orders --retention 1h");
+    nodes.shell.ok("send orders kept");
+    let segments = [0, 1, 2].map(|node| nodes.first_segment(node));
+    fill_a_segment(nodes.node(0));
+    eventually("the segments to be deleted", || !segments.iter().any(|it| it.exists()));
+    nodes.shell.ok("cluster transfer");
+    nodes.assert_holds("orders", &["kept"]);
+    assert_says(&nodes.shell.ok("cluster verify"), &["All 3 nodes hold the same state"]);
 }
 
 #[test]
@@ -220,7 +292,7 @@ fn nodes_that_cannot_be_one_cluster_say_why() {
 
     for node in [0, 2] {
         nodes.running[node] = None;
-        _ = std::fs::remove_dir_all(nodes.shell.path(&format!("node{node}")));
+        _ = fs::remove_dir_all(nodes.shell.path(&format!("node{node}")));
         nodes.shell.serve(&format!("--data-dir node{node}")).process.stop("TERM");
     }
     nodes.shell.write("secret", SECRET);

@@ -153,10 +153,14 @@ impl Running {
         fs::read_to_string(&self.log_path).unwrap()
     }
 
-    /// Sends a signal such as `TERM`, and waits for the end.
-    pub fn stop(&mut self, signal: &str) -> ExitStatus {
+    pub fn signal(&self, signal: &str) {
         let kill = format!("kill -{signal} {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// Sends a signal such as `TERM`, and waits for the end.
+    pub fn stop(&mut self, signal: &str) -> ExitStatus {
+        self.signal(signal);
         eventually("the process to end", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap()
     }

@@ -5,6 +5,7 @@ mod cluster;
 mod config;
 mod conventions;
 mod dlq;
+mod failover;
 mod groups;
 mod harness;
 mod health;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use halfmoon_client::{Message, Outcome, connect};
+use halfmoon_client::{ConnectOptions, Message, Outcome, connect};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
@@ -11,10 +11,11 @@ use crate::harness::{Broker, Shell, assert_says, eventually};
 use crate::health::{get, metric};
 
 /// Fills more than a segment of the log with the topic `bulk`.
-fn fill_a_segment(broker: &Broker) {
+pub fn fill_a_segment(broker: &Broker) {
     let body: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..)).take(4000).collect();
     Runtime::new().unwrap().block_on(async {
-        let client = connect(&broker.server).await.unwrap();
+        let patient = ConnectOptions::new().request_timeout(Duration::from_secs(60));
+        let client = patient.connect(&broker.server).await.unwrap();
         for _ in 0..36 {
             client.send_batch(vec![Message::new("bulk", body.clone()); 500]).await.unwrap();
         }

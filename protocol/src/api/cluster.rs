@@ -29,8 +29,10 @@ pub struct ClusterNode {
     pub id: String,
     /// Its part.
     pub role: NodeRole,
-    /// Why it does not count just now, if it does not.
+    /// What is wrong with it just now.
     pub trouble: Option<String>,
+    /// Whether its disk is nearly full. If it votes, sends are then refused.
+    pub is_disk_full: bool,
     /// How many entries of the log it lacks, unless it is still to get a snapshot.
     pub lag: Option<u64>,
     /// Its release of Halfmoon, if it answers.

@@ -94,7 +94,14 @@ fn nodes_away(survey: &Survey) -> impl Iterator<Item = Finding> {
     survey.cluster.iter().flat_map(move |cluster| {
         let severity = if cluster.spare_nodes == 0 { Critical } else { Warning };
         cluster.nodes.iter().filter_map(move |node| {
-            let summary = format!("The node {} is away: {}", node.address, node.trouble.as_ref()?);
+            let (address, trouble) = (&node.address, node.trouble.as_ref()?);
+            if node.is_disk_full {
+                let summary = format!("The disk of the node {address} is nearly full");
+                let remedy = "Sends are refused while a node that votes has no room. Grow its \
+                              volume, shorten the retention, or stop it to go on without it.";
+                return Some(finding(Critical, Kind::FillingDisk, summary, remedy));
+            }
+            let summary = format!("The node {address} is away: {trouble}");
             Some(finding(severity, Kind::NodeAway, summary, remedy))
         })
     })
@@ -192,7 +199,10 @@ fn oldest_backlog(survey: &Survey) -> Option<Finding> {
 fn filling_disk(survey: &Survey) -> Option<Finding> {
     let percent = survey.disk.fullness() * 100.0;
     let (severity, effect) = match percent {
-        _ if survey.disk.refuses_sends => (Critical, ", so sends are refused"),
+        // In a cluster it may be another node's disk, which has a finding of its own.
+        _ if survey.disk.refuses_sends && survey.cluster.is_none() => {
+            (Critical, ", so sends are refused")
+        }
         95.0.. => (Critical, ""),
         85.0.. => (Warning, ""),
         _ => return None,

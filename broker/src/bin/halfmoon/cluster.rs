@@ -137,7 +137,8 @@ async fn verify(admin: &Admin) -> Result<api::Cluster> {
     let mut all_answered_at = Instant::now();
     loop {
         let cluster = admin.cluster().await?;
-        match cluster.nodes.iter().find_map(|it| Some((&it.address, it.trouble.as_ref()?))) {
+        let mut silent = cluster.nodes.iter().filter(|it| it.release.is_none());
+        match silent.find_map(|it| Some((&it.address, it.trouble.as_ref()?))) {
             None => all_answered_at = Instant::now(),
             Some((address, trouble)) => ensure!(
                 all_answered_at.elapsed() < PATIENCE,

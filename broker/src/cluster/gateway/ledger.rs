@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
+use halfmoon_protocol::properties;
 use halfmoon_protocol::remoting::codes::{request, response};
-use halfmoon_protocol::remoting::{Frame, Kind};
+use halfmoon_protocol::remoting::{FieldValue, Frame, Kind, headers};
 
 /// A verdict gets no answer. It is kept until a later send has one, or else for this long, which is
 /// longer than it takes to notice that a leader is gone. Repeating it changes nothing.
@@ -51,9 +52,7 @@ impl Ledger {
                 }
             }
             // A check's answer is not repeated: the sender's own word may have overruled it since.
-            Kind::OneWay
-                if is_verdict && frame.fields.get("fromTransactionCheck") != Some("true") =>
-            {
+            Kind::OneWay if is_verdict && !answers_check(&frame) => {
                 self.verdicts.push_back((self.count, now));
             }
             Kind::OneWay | Kind::Response => return,
@@ -99,13 +98,27 @@ impl Ledger {
     }
 
     /// What to open a new connection to a leader with.
-    pub fn recap(&mut self) -> Vec<u8> {
+    pub fn recap(&mut self, has_client_left: bool) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.repeated = self.introductions.iter().map(|&(opaque, _)| opaque).collect();
         self.introductions.iter().for_each(|(_, frame)| bytes.extend(frame));
-        self.unsettled.values().for_each(|frame| frame.encode(&mut bytes));
+        let wanted = self.unsettled.values().filter(|frame| !(has_client_left && is_half(frame)));
+        wanted.for_each(|frame| frame.encode(&mut bytes));
         bytes
     }
+}
+
+fn answers_check(verdict: &Frame) -> bool {
+    verdict.fields.get("fromTransactionCheck").and_then(bool::parse) == Some(true)
+}
+
+pub fn is_half(frame: &Frame) -> bool {
+    let says_so = |send: headers::Send| {
+        send.properties
+            .get(properties::TRANSACTIONAL)
+            .is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    };
+    matches!(frame.code, request::SEND | request::SEND_V2) && frame.header().is_ok_and(says_so)
 }
 
 fn encoded(frame: &Frame) -> Vec<u8> {
@@ -133,7 +146,7 @@ mod tests {
     }
 
     fn recapped(ledger: &mut Ledger) -> Vec<i32> {
-        let mut bytes = BytesMut::from(&ledger.recap()[..]);
+        let mut bytes = BytesMut::from(&ledger.recap(false)[..]);
         std::iter::from_fn(|| Frame::decode(&mut bytes).unwrap()).map(|it| it.opaque).collect()
     }
 
@@ -155,5 +168,27 @@ mod tests {
         ledger.note_from_client(asking(request::ROUTE, 7), now + 2 * VERDICTS_FOR);
         assert_eq!(ledger.note_from_leader(&answer(7)), Heard::Other);
         assert_eq!(recapped(&mut ledger), [2, 1, 6]);
+    }
+
+    #[test]
+    fn the_answer_to_a_check_is_not_repeated_however_it_is_marked() {
+        let mut ledger = Ledger::default();
+        for mark in ["true", "1"] {
+            let mut answer = verdict(1);
+            answer.fields.push_text("fromTransactionCheck", mark);
+            ledger.note_from_client(answer, Instant::now());
+        }
+        assert!(recapped(&mut ledger).is_empty());
+    }
+
+    #[test]
+    fn a_half_is_not_repeated_for_a_client_that_has_left() {
+        let properties = [(properties::TRANSACTIONAL, "true")].into_iter().collect();
+        let half = headers::Send { topic: "orders".into(), properties, ..Default::default() };
+        let mut ledger = Ledger::default();
+        ledger.note_from_client(Frame::request(request::SEND_V2, &half), Instant::now());
+        ledger.note_from_client(verdict(2), Instant::now());
+        assert_eq!(recapped(&mut ledger).len(), 2);
+        assert_eq!(ledger.recap(true), encoded(&verdict(2)));
     }
 }

@@ -5,10 +5,12 @@
 //! node that was asked, and stays good whoever leads. A node that is leaving stops answering as a name
 //! server, which sends clients to another, and relays on until their routes have moved.
 
+pub(super) mod grpc;
 mod http;
 mod ledger;
 mod remoting;
 
+use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +28,7 @@ use super::channel::{Purpose, receive};
 use super::node::Lead;
 use super::office::Spell;
 use super::raft::Leader;
-use crate::ports::{self, Link, Origin, Protocol, Stream};
+use crate::ports::{self, Link, Origin, Protocol};
 
 /// How long a connection waits for a leader. Longer than an election takes, so after this the node is
 /// probably cut off, and its clients had better try another.
@@ -56,6 +58,8 @@ struct Upstream {
     pipe: Box<dyn Pipe>,
     leader: Leader,
     spell: Spell,
+    /// Fires once the leader has let a request in, if the leader is this node.
+    welcome: CancellationToken,
 }
 
 impl Gateway {
@@ -71,7 +75,7 @@ impl Gateway {
             let (node, routes) = (node.clone(), http::routes(node.clone()));
             let relay = move |client| match protocol {
                 Protocol::Remoting => remoting::relay(client, node).boxed(),
-                Protocol::Grpc => relay_bytes(client, node).boxed(),
+                Protocol::Grpc => grpc::relay(client, node).boxed(),
                 Protocol::Http => crate::http::serve_one(client, routes).boxed(),
             };
             gateway.acceptors.spawn(ports::accept(
@@ -136,18 +140,11 @@ impl Node {
         let origin = Origin::of(link, self.settings(), self.premises.addresses);
         let reach = async {
             self.is_vetted.cancelled().await;
-            let mut pause = *REDIAL_AFTER.start();
             loop {
                 let known = lead.wait_for(|lead| lead.leader().is_some()).await;
                 let leader = known.ok()?.leader()?.clone();
                 tokio::select! {
-                    entered = self.enter(&leader, protocol, origin.clone()) => match entered {
-                        Ok((spell, pipe)) => return Some(Upstream { pipe, leader, spell }),
-                        Err(_) => {
-                            sleep(pause).await;
-                            pause = (2 * pause).min(*REDIAL_AFTER.end());
-                        }
-                    },
+                    upstream = self.keep_knocking(&leader, protocol, &origin) => return Some(upstream),
                     () = self.end_of(&leader) => {}
                 }
             }
@@ -155,42 +152,42 @@ impl Node {
         link.closing.run_until_cancelled(timeout_at(since + HOLD, reach)).await?.ok()?
     }
 
-    async fn enter(
+    async fn keep_knocking(
         &self,
         leader: &Leader,
         protocol: Protocol,
+        origin: &Origin,
+    ) -> Upstream {
+        let mut pause = *REDIAL_AFTER.start();
+        loop {
+            if let Ok(upstream) = self.enter(leader.clone(), protocol, origin.clone()).await {
+                return upstream;
+            }
+            sleep(pause).await;
+            pause = (2 * pause).min(*REDIAL_AFTER.end());
+        }
+    }
+
+    async fn enter(
+        &self,
+        leader: Leader,
+        protocol: Protocol,
         origin: Origin,
-    ) -> std::io::Result<(Spell, Box<dyn Pipe>)> {
+    ) -> io::Result<Upstream> {
+        let welcome = CancellationToken::new();
         if leader.id == self.id {
-            let (spell, pipe) = self.office.enter(protocol, origin).await?;
-            return Ok((spell, Box::new(pipe)));
+            let (spell, pipe) = self.office.enter(protocol, origin, welcome.clone()).await?;
+            return Ok(Upstream { pipe: Box::new(pipe), leader, spell, welcome });
         }
         let purpose = Purpose::Relay(protocol, origin);
         let mut channel = self.dialer.dial(&leader.address, Some(leader.id), purpose).await?;
-        Ok((receive(&mut channel).await?, Box::new(channel)))
+        let spell = receive(&mut channel).await?;
+        Ok(Upstream { pipe: Box::new(channel), leader, spell, welcome })
     }
 
     /// Ends when nothing more is to be expected of `leader`, which may be cut off without a word.
     async fn give_up_on(&self, leader: &Leader) {
         self.end_of(leader).await;
         sleep(GRACE).await;
-    }
-}
-
-/// Relays a connection for as long as one leader lasts. gRPC's clients then connect again at once.
-async fn relay_bytes(mut client: Stream, node: Arc<Node>) {
-    let link = client.link().clone();
-    let Some(mut upstream) = node.reach_leader(Protocol::Grpc, &link).await else { return };
-    let (mut from_client, mut to_client) = tokio::io::split(&mut client);
-    let (mut from_leader, mut to_leader) = tokio::io::split(&mut upstream.pipe);
-    let inward = async {
-        _ = tokio::io::copy(&mut from_client, &mut to_leader).await;
-        sleep(GRACE).await;
-    };
-    tokio::select! {
-        () = inward => {}
-        _ = tokio::io::copy(&mut from_leader, &mut to_client) => {}
-        () = node.give_up_on(&upstream.leader) => {}
-        () = link.closing.cancelled() => {}
     }
 }

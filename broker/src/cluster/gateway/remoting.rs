@@ -2,19 +2,24 @@
 //!
 //! The client's bytes go on as they come, so the leader's limits and backpressure hold here too. The
 //! leader's go back in whole frames, so that the next leader can carry on where it stopped.
+//!
+//! A half whose client has hung up is dropped. This node may have been cut off or paused while the
+//! client sent it again through another and committed it, and a late copy would be published too.
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use halfmoon_protocol::remoting::Frame;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
 use super::Upstream;
-use super::ledger::{Heard, Ledger};
+use super::ledger::{Heard, Ledger, is_half};
 use crate::cluster::Node;
 use crate::cluster::channel::within;
 use crate::ports::{Link, Protocol, Stream};
@@ -37,7 +42,7 @@ pub async fn relay(client: Stream, node: Arc<Node>) {
     let (mut from_client, mut to_client) = tokio::io::split(client);
     let (ledger, mut input, mut output) = (Mutex::default(), BytesMut::new(), Output::default());
     let mut closed_by = None;
-    while let Some(Upstream { pipe, leader, spell }) =
+    while let Some(Upstream { pipe, leader, spell, .. }) =
         node.reach_leader(Protocol::Remoting, &link).await
     {
         // A leader that closed the connection and is still there meant it.
@@ -85,30 +90,60 @@ async fn inward(
     link: &Link,
     is_client_done: &mut bool,
 ) {
-    let mut unsent = ledger.lock().recap();
-    unsent.extend_from_slice(input);
-    let mut last_read = 0;
+    *is_client_done = has_hung_up(from_client, input);
+    let mut unsent = ledger.lock().recap(*is_client_done);
+    let (mut relayed, mut last_read) = (0, 0);
     loop {
-        if to_leader.write_all(&unsent).await.is_err() || to_leader.flush().await.is_err() {
+        take_frames(input, relayed, &mut unsent, &mut ledger.lock(), is_client_done);
+        let sent = std::mem::take(&mut unsent);
+        if to_leader.write_all(&sent).await.is_err() || to_leader.flush().await.is_err() {
             // What the leader still answers is yet to be read.
             return std::future::pending().await;
         }
+        drop(sent);
         if *is_client_done {
             _ = to_leader.shutdown().await;
             return;
         }
-        let known = input.len();
+        relayed = input.len();
         let read = link.closing.run_until_cancelled(read_more(from_client, input, &mut last_read));
-        *is_client_done = read.await != Some(true);
-        unsent = input[known..].to_vec();
-        let (mut ledger, now) = (ledger.lock(), Instant::now());
-        while let Some(frame) = Frame::decode(input).transpose() {
-            let Ok(frame) = frame else {
-                // The leader says what is wrong with it.
-                *is_client_done = true;
-                break;
-            };
-            ledger.note_from_client(frame, now);
+        *is_client_done = read.await != Some(true) || has_hung_up(from_client, input);
+    }
+}
+
+/// Reads on without waiting, to see whether the client's end has arrived with what it sent.
+fn has_hung_up(from_client: &mut (impl AsyncRead + Unpin), input: &mut BytesMut) -> bool {
+    let (mut piece, enough) = ([0; 8192], input.len() + READ_BYTES.end());
+    while input.len() < enough {
+        match unconstrained(from_client.read(&mut piece)).now_or_never() {
+            Some(Ok(read @ 1..)) => input.extend_from_slice(&piece[..read]),
+            Some(_) => return true,
+            None => break,
+        }
+    }
+    false
+}
+
+/// Adds what follows the first `relayed` bytes of `input` to `unsent`, and notes each whole frame.
+fn take_frames(
+    input: &mut BytesMut,
+    relayed: usize,
+    unsent: &mut Vec<u8>,
+    ledger: &mut Ledger,
+    is_client_done: &mut bool,
+) {
+    let (fresh, now) = (input.len() - relayed, Instant::now());
+    unsent.extend_from_slice(&input[relayed..]);
+    loop {
+        let before = input.len();
+        match Frame::decode(input) {
+            Ok(Some(frame)) if *is_client_done && before <= fresh && is_half(&frame) => {
+                unsent.drain(unsent.len() - before..unsent.len() - input.len());
+            }
+            Ok(Some(frame)) => ledger.note_from_client(frame, now),
+            Ok(None) => return,
+            // The leader says what is wrong with it.
+            Err(_) => return *is_client_done = true,
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use futures_util::{Stream, TryStreamExt};
@@ -37,6 +38,18 @@ type Job = Box<dyn FnOnce(&mut Core) + Send>;
 pub struct Machine {
     jobs: mpsc::Sender<Job>,
     pub(super) shared: Arc<Shared>,
+    /// After `jobs`, whose end is the thread's.
+    _thread: Arc<Joined>,
+}
+
+/// Waits for the thread, since RocksDB aborts a process that exits while it is being closed.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        let other = self.0.take().filter(|it| it.thread().id() != std::thread::current().id());
+        _ = other.map(JoinHandle::join);
+    }
 }
 
 #[derive(Default)]
@@ -74,8 +87,8 @@ impl Machine {
         let mut core = Core { state: None, progress: Progress::default(), shared: shared.clone() };
         core.open()?;
         let (jobs, queued) = mpsc::channel::<Job>();
-        std::thread::spawn(move || queued.into_iter().for_each(|job| job(&mut core)));
-        Ok(Self { jobs, shared })
+        let thread = std::thread::spawn(move || queued.into_iter().for_each(|job| job(&mut core)));
+        Ok(Self { jobs, shared, _thread: Joined(Some(thread)).into() })
     }
 
     async fn run<T: Send + 'static>(

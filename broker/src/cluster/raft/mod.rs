@@ -39,11 +39,13 @@ use crate::writer::{Durable, Outcomes};
 /// promises, so it must come back as another.
 pub type NodeId = u64;
 
-/// Also how soon its answer must come.
-const HEARTBEAT: Duration = Duration::from_millis(200);
-/// How long a majority's answer keeps a leader in office. A follower that hears nothing waits this
-/// out, and then half to all of it again, before it stands.
-const LEASE: Duration = Duration::from_millis(900);
+const HEARTBEAT: Duration = Duration::from_millis(100);
+/// How long a majority's answer lets a leader append. A follower that hears nothing waits this out,
+/// and then 40 to 100 % of it again, before it stands. So a leader is replaced within twice this.
+const LEASE: Duration = Duration::from_millis(1100);
+/// How long a node may go unheard and be taken for busy rather than gone. Giving up on a leader costs
+/// a handshake for every relayed connection, which would only make a busy one busier.
+const ABSENCE: Duration = Duration::from_secs(3);
 /// An entry counts as at least this much of the log, which bounds the memory that lists them.
 const ENTRY_BYTES: u64 = 2048;
 
@@ -120,12 +122,12 @@ fn config() -> openraft::Config {
     let millis = |duration: Duration| duration.as_millis() as u64;
     openraft::Config {
         heartbeat_interval: millis(HEARTBEAT),
-        election_timeout_min: millis(LEASE / 2),
+        election_timeout_min: millis(LEASE * 2 / 5),
         election_timeout_max: millis(LEASE),
         // A node that comes back from a partition must not unseat a healthy leader.
         enable_pre_vote: Some(true),
-        // A leader that can speak but not hear falls silent, so that the others replace it.
-        quorum_loss_probe_interval: Some(millis(4 * LEASE)),
+        // It would silence a leader at its first late answer. See `make_way_if_deserted`.
+        quorum_loss_probe_interval: None,
         // The followers' syncs overlap the leader's own.
         broadcast_submitted_on_append: Some(true),
         // The log caps a payload by its bytes.
@@ -187,17 +189,40 @@ impl Consensus {
         }))
     }
 
-    /// The leader, if it has been heard from lately, or is this node and has a majority behind it.
+    /// The leader, if it has been heard from lately, or is this node and has heard from a majority.
+    /// It may have been replaced since, in which case nothing that it proposes takes effect.
     pub fn leader(&self) -> Option<Leader> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
-        let is_alive = match metrics.state {
-            ServerState::Leader => metrics.last_quorum_acked?.elapsed() < LEASE,
-            _ => metrics.last_leader_contact?.elapsed() < 2 * LEASE,
+        let silence = match metrics.state {
+            ServerState::Leader => majority_silence(&metrics)?,
+            _ => metrics.last_leader_contact?.elapsed(),
         };
-        let id = metrics.current_leader.filter(|_| is_alive)?;
+        let id = metrics.current_leader.filter(|_| silence < ABSENCE)?;
         let address = metrics.membership_config.get_node(&id)?.addr.clone();
         Some(Leader { id, term: metrics.current_term, address })
+    }
+
+    /// A leader that has lost its majority may still reach a follower, which then votes for no other.
+    /// So it takes turns at keeping silent and at trying again.
+    pub fn make_way_if_deserted(&self) {
+        let silence = majority_silence(&self.raft.metrics().borrow_watched());
+        let turn = silence.unwrap_or_default().as_millis() / ABSENCE.as_millis();
+        let (config, speaks) = (self.raft.runtime_config(), turn.is_multiple_of(2));
+        if config.is_heartbeat_enabled() != speaks {
+            config.heartbeat(speaks);
+        }
+    }
+
+    /// openraft refuses an entry once the lease has run out, though the next answer renews it.
+    async fn await_lease(&self) {
+        let mut metrics = self.raft.metrics();
+        loop {
+            let silence = majority_silence(&metrics.borrow_watched()).unwrap_or_default();
+            if silence < LEASE * 4 / 5 || metrics.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     pub fn applied_index(&self) -> Option<u64> {
@@ -231,6 +256,7 @@ impl Consensus {
         leader: &Leader,
         entry: Entry,
     ) -> impl Future<Output = Option<Applied>> + use<> {
+        self.await_lease().await;
         let (responder, answer) = ProgressResponder::complete_only();
         let expected = LeaderIdOf::<Types>::new(leader.term, leader.id);
         _ = self.raft.write(entry).with_leader(expected).responder(responder).await;
@@ -291,5 +317,13 @@ impl Consensus {
             _ = wait.metrics(|it| it.snapshot.index() >= Some(upto), "a snapshot").await;
             _ = self.raft.trigger().purge_log(upto).await;
         }
+    }
+}
+
+/// How long a leader has not heard from a majority. A sole voter is one, and gets no answers.
+fn majority_silence(metrics: &openraft::metrics::RaftMetrics<Types>) -> Option<Duration> {
+    match metrics.membership_config.voter_ids().eq([metrics.id]) {
+        true => Some(Duration::ZERO),
+        false => metrics.last_quorum_acked.map(|heard| heard.elapsed()),
     }
 }

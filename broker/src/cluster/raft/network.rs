@@ -25,7 +25,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::snapshot::Snapshot;
-use super::{Consensus, LEASE, NodeId, Types};
+use super::{ABSENCE, Consensus, NodeId, Types};
 use crate::cluster::channel::{Channel, Dialer, IDLE_LIMIT, Purpose, receive, send, within};
 
 /// How many messages of entries may be unanswered.
@@ -62,7 +62,7 @@ impl RaftNetworkFactory<Types> for Dialer {
     }
 
     async fn new_heartbeat_client(&mut self, id: NodeId, node: &BasicNode) -> Peer {
-        Peer { patience: LEASE, ..self.new_client(id, node).await }
+        Peer { patience: ABSENCE, ..self.new_client(id, node).await }
     }
 }
 

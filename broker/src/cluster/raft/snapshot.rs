@@ -218,3 +218,35 @@ pub fn finish_installing(data_dir: &Path) -> io::Result<()> {
     remove(&installing)?;
     remove(&folder(data_dir, "scratch"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_installation_is_completed_wherever_a_crash_cut_it_off() {
+        // Each part is first removed, and then replaced.
+        for steps in 0..=2 * STORE_PARTS.len() {
+            let dir = TempDir::new().unwrap();
+            let (old, new) = (dir.path(), folder(dir.path(), "installing"));
+            for (store, text) in [(old, "old"), (&new, "new")] {
+                for file in [format!("db/{text}"), format!("log/{text}"), "mark".into()] {
+                    fs::create_dir_all(store.join(&file).parent().unwrap()).unwrap();
+                    fs::write(store.join(file), text).unwrap();
+                }
+            }
+            fs::write(old.join("format"), "").unwrap();
+            for step in 0..steps {
+                let part = STORE_PARTS[step / 2];
+                match step % 2 {
+                    0 => remove(&old.join(part)).unwrap(),
+                    _ => fs::rename(new.join(part), old.join(part)).unwrap(),
+                }
+            }
+            finish_installing(old).unwrap();
+            assert_eq!(files_of(old).unwrap(), ["db/new", "log/new", "mark"].map(PathBuf::from));
+            assert_eq!(fs::read_to_string(old.join("mark")).unwrap(), "new");
+            assert!(!new.exists());
+        }
+    }
+}
