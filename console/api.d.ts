@@ -8,6 +8,7 @@ declare namespace Api {
     version: string;
     cluster: string;
     broker: string;
+    shards?: string[];
     name_server: string;
     started_at: number;
     topics: number;
@@ -28,6 +29,19 @@ declare namespace Api {
     transactions: { open: number; parked: number; conflicts: number }[];
     dead_letters: { group: string; open: number; oldest_at: number }[];
     running_jobs: number;
+  };
+
+  type Node = {
+    address: string;
+    role: string;
+    trouble: string | null;
+    lag: number | null;
+    release: string | null;
+  };
+  type Shard = {
+    name: string;
+    trouble: string | null;
+    cluster: { spare_nodes: number; nodes: Node[] } | null;
   };
 
   type Topic = {
@@ -69,7 +83,7 @@ declare namespace Api {
   };
   type Move = { topic: string; queue: number; from: number; to: number };
 
-  type Message = { id: string; offset_id: string; topic: string; keys: string[] };
+  type Message = { id: string; offset_id: string; topic: string; keys: string[]; shard?: string };
   type DeadLetter = Message & { tag: string | null; deliveries: number; reason: string; dead_at: number };
   type Transaction = Message & {
     producer_group: string;

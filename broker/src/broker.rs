@@ -1,5 +1,6 @@
 //! What front ends share: the way to propose a change, and the ways to read.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use halfmoon_protocol::{Name, QueueOffset};
@@ -14,7 +15,7 @@ use crate::arrivals::Arrivals;
 use crate::checker::DueChecks;
 use crate::clients::Clients;
 use crate::disk;
-use crate::ports::Ports;
+use crate::ports::{Advertised, Ports};
 use crate::progress::{MOST_TRAILING, TrailingOffsets};
 use crate::rules::{Audited, Command, Effect, MoveOffsets, Outcome, Proposal, Refusal, Rule};
 use crate::traffic::Traffic;
@@ -92,6 +93,18 @@ impl Broker {
             writer,
             tasks,
         }
+    }
+
+    /// The shards that this broker is one of, if there are several.
+    pub fn shards(&self) -> Option<crate::cluster::Shards> {
+        self.cluster.as_ref()?.shards()
+    }
+
+    /// The address in the offset ids that operators see. Tools dial it, and it tells shards apart.
+    pub fn id_address(&self) -> SocketAddr {
+        let reached = self.shards().and_then(|shards| shards.own_ip());
+        let advertised = Advertised::of(&self.settings, self.addresses);
+        advertised.in_numbers(reached.unwrap_or(self.addresses.broker.ip()))
     }
 
     /// Queues `commands`, whose requests held `request_bytes`. They are applied whether or not anyone

@@ -8,7 +8,9 @@ use halfmoon_protocol::remoting::tools::{MESSAGE_TYPE, PARKED_TOPIC, TopicSettin
 use halfmoon_protocol::{Name, names};
 use halfmoon_store::tables::TopicConfig;
 
+use crate::Settings;
 use crate::broker::Broker;
+use crate::cluster::shards::Card;
 
 /// The most queues that a send can give a new topic.
 pub const AUTO_CREATE_QUEUES: u16 = 8;
@@ -25,32 +27,87 @@ pub fn describe(name: &Name, config: &TopicConfig) -> TopicSettings {
     }
 }
 
-/// What the route of `name` offers here, if anything.
-pub fn of(broker: &Broker, name: &Name) -> Option<TopicSettings> {
-    let settings = &broker.settings;
-    let is_retry_topic = names::group_of_retry_topic(name)
-        .is_some_and(|group| names::Kind::ConsumerGroup.validate(group).is_ok());
-    let (config, inherit) = match broker.store.topic(name) {
-        Some(topic) => (topic.config.clone(), 0),
-        None if name == names::AUTO_CREATE_TOPIC && settings.auto_create_topics => {
-            (TopicConfig::with_queues(AUTO_CREATE_QUEUES), INHERIT)
+/// A topic on one shard.
+pub struct Offer {
+    pub shard: Name,
+    /// Absent for this shard.
+    pub card: Option<Card>,
+    pub config: TopicConfig,
+    /// Whether it is a pattern for new topics.
+    inherits: bool,
+}
+
+impl Offer {
+    pub fn settings(&self, name: &Name) -> TopicSettings {
+        let mut settings = describe(name, &self.config);
+        settings.perm |= i32::from(self.inherits) * INHERIT;
+        settings
+    }
+}
+
+/// What `shard` has under `name` without its being a topic, and whether that is a pattern.
+fn implied(settings: &Settings, shard: &Name, name: &Name) -> Option<(TopicConfig, bool)> {
+    let (queues, inherits) = match name {
+        _ if name == names::AUTO_CREATE_TOPIC && settings.auto_create_topics => {
+            (AUTO_CREATE_QUEUES, true)
         }
         // A consumer asks just before the heartbeat that creates it, and then not for 30 s.
-        None if is_retry_topic => (TopicConfig::with_queues(1), 0),
+        _ if is_retry_topic(name) => (1, false),
         // Tools find the broker through these.
-        None if [&settings.cluster_name, &settings.broker_name].contains(&name) => {
-            (TopicConfig::with_queues(1), INHERIT)
-        }
-        None if name == PARKED_TOPIC => (TopicConfig::with_queues(0), 0),
-        None => return None,
+        _ if [&settings.cluster_name, shard].contains(&name) => (1, true),
+        _ if name == PARKED_TOPIC => (0, false),
+        _ => return None,
     };
-    let mut offer = describe(name, &config);
-    offer.perm |= inherit;
+    Some((TopicConfig::with_queues(queues), inherits))
+}
+
+fn is_retry_topic(name: &Name) -> bool {
+    let group = names::group_of_retry_topic(name);
+    group.is_some_and(|group| names::Kind::ConsumerGroup.validate(group).is_ok())
+}
+
+fn offer(
+    broker: &Broker,
+    name: &Name,
+    stored: Option<TopicConfig>,
+    shard: &Name,
+    card: Option<Card>,
+) -> Option<Offer> {
+    let stored = stored.map(|config| (config, false));
+    let (mut config, inherits) = stored.or_else(|| implied(&broker.settings, shard, name))?;
+    let is_offered = card
+        .as_ref()
+        .map_or_else(|| broker.tuning.is_offered_to_producers(), |it| it.is_offered_to_producers);
     // A consumer's send to its retry topic is a failure report, which always needs a way in.
-    if !broker.tuning.is_offered_to_producers() && !is_retry_topic {
-        offer.perm &= !WRITE;
-    }
-    Some(offer)
+    config.writable &= is_offered || is_retry_topic(name);
+    Some(Offer { shard: shard.clone(), card, config, inherits })
+}
+
+/// What the route of `name` offers here, if anything.
+pub fn of(broker: &Broker, name: &Name) -> Option<TopicSettings> {
+    let stored = broker.store.topic(name).map(|topic| topic.config.clone());
+    Some(offer(broker, name, stored, &broker.settings.broker_name, None)?.settings(name))
+}
+
+/// What it offers on each shard that is there, in the same order on all of them.
+pub fn everywhere(broker: &Broker, name: &Name) -> Vec<Offer> {
+    let stored = broker.store.topic(name).map(|topic| topic.config.clone());
+    let Some(shards) = broker.shards() else {
+        return Vec::from_iter(offer(broker, name, stored, &broker.settings.broker_name, None));
+    };
+    let kept = shards.own_listing().filter(|own| stored.is_some() && own.is_keeping_topic(name));
+    // The others are about to have a new topic too, and its list of queues should not change then.
+    let expected = stored.clone().filter(|_| kept.is_none() && names::owning_group(name).is_none());
+    let own = kept.and_then(|own| own.topic(name)).or(stored);
+    let on_shard = |shard: &Name| {
+        if shard == shards.own_name() {
+            return offer(broker, name, own.clone(), shard, None);
+        }
+        let peer = shards.peer(shard).ok()?;
+        let stored = peer.listing.topic(name).or_else(|| expected.clone());
+        offer(broker, name, stored, shard, Some(peer.card))
+    };
+    shards.names().filter_map(on_shard).collect()
 }
 
 /// Everything that routes offer here, by name.

@@ -64,7 +64,8 @@ pub struct Addresses {
 
 impl Server {
     /// Opens the store and binds the ports.
-    pub async fn bind(settings: Settings) -> Result<Self, StartError> {
+    pub async fn bind(mut settings: Settings) -> Result<Self, StartError> {
+        cluster::shards::place(&mut settings)?;
         // Clients take an open port for a ready broker, so the store comes first.
         let opening = settings.clone();
         let opened = tokio::task::spawn_blocking(move || open(&opening)).await;

@@ -1,5 +1,6 @@
 //! What a broker is told at start-up, after flags, environment and file have been merged.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -54,13 +55,16 @@ pub struct ClusterSettings {
     pub drain: Duration,
     /// How far a node may fall behind before it needs a whole new copy.
     pub log_bytes: u64,
+    /// The nodes of every shard, this one included, by broker name.
+    pub shards: BTreeMap<Name, Vec<String>>,
 }
 
 impl Default for ClusterSettings {
     fn default() -> Self {
         // Stock clients look their routes up every 30 s.
         let drain = Duration::from_secs(35);
-        Self { nodes: Vec::new(), port: 9878, secret_file: None, drain, log_bytes: 4 << 30 }
+        let (nodes, shards) = Default::default();
+        Self { nodes, port: 9878, secret_file: None, drain, log_bytes: 4 << 30, shards }
     }
 }
 

@@ -97,6 +97,8 @@ pub struct Admin {
     credentials: Option<Credentials>,
     who: String,
     why: String,
+    shard: String,
+    on_missing_shards: Option<fn(&str)>,
 }
 
 impl Admin {
@@ -121,7 +123,8 @@ impl Admin {
         let address = authority.ok_or_else(|| AdminError::InvalidAddress(address.into()))?;
         let mut pool = Client::builder(TokioExecutor::new());
         let http = pool.pool_idle_timeout(POOL_PATIENCE).build(Connector(dialer));
-        Ok(Self { address, http, credentials: None, who: String::new(), why: String::new() })
+        let (credentials, who, why, shard, on_missing_shards) = Default::default();
+        Ok(Self { address, http, credentials, who, why, shard, on_missing_shards })
     }
 
     /// A handle that signs in as this user. Each request carries the secret itself, so use TLS
@@ -223,6 +226,8 @@ impl Admin {
             .header(CONTENT_TYPE, "application/json")
             .header(api::WHO_HEADER, &self.who)
             .header(api::WHY_HEADER, &self.why)
+            .header(api::SHARD_HEADER, &self.shard)
+            .header(api::PARTIAL_HEADER, self.on_missing_shards.is_some().to_string())
             .body(Full::new(body.unwrap_or_default()))
             .map_err(|error| self.no_answer(error.to_string()))?;
         let response = self.http.request(request).await.map_err(|error| {
@@ -235,6 +240,11 @@ impl Admin {
                 false => self.no_answer(cause),
             }
         })?;
+        if let Some(tell) = self.on_missing_shards
+            && let Some(names) = response.headers().get(api::MISSING_HEADER)
+        {
+            tell(&String::from_utf8_lossy(names.as_bytes()));
+        }
         match response.status().is_success() {
             true => Ok(response),
             false => Err(AdminError::Refused(self.parse(response).await?)),

@@ -52,6 +52,7 @@ test("every page is reached by keyboard, and is helpful when empty", async () =>
     d: "No dead letters",
     j: "No jobs yet",
     a: "Nobody has changed anything",
+    c: "This broker runs alone",
     o: "Send your first message",
   })) {
     await page.keyboard.type(`g${key}`);

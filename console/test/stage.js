@@ -2,7 +2,7 @@
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -27,12 +27,12 @@ export const launchBrowser = () =>
     args: ["--disable-gpu", "--disable-quic"],
   });
 
-export async function setStage() {
+export async function setStage(moreFlags = "") {
   const dir = await mkdtemp(join(tmpdir(), "halfmoon-console-"));
   const children = [];
   const start = (program, args) => {
     const child = spawn(program, args, { stdio: ["ignore", "pipe", "inherit"] });
-    const running = { output: "" };
+    const running = { output: "", child };
     child.stdout.on("data", (text) => {
       running.output += text;
     });
@@ -44,8 +44,15 @@ export async function setStage() {
   const browser = await launchBrowser();
   const flags =
     "--namesrv-port 0 --broker-port 0 --grpc-port 0 --http-port 0 --first-check 1s --check-interval 1s --max-checks 2 --log error";
-  const broker = start(BINARY, ["serve", "--data-dir", dir, ...flags.split(" ")]);
-  await eventually("the broker", () => /--api \S+\n/.test(broker.output));
+  const secret = join(dir, "secret");
+  await writeFile(secret, "s".repeat(32));
+  const serve = async (more) => {
+    const files = ["--data-dir", join(dir, `${children.length}`), "--cluster-secret-file", secret];
+    const node = start(BINARY, ["serve", ...files, ...`${flags} ${more}`.trim().split(" ")]);
+    await eventually("the broker", () => /--api \S+\n/.test(node.output));
+    return node;
+  };
+  const broker = await serve(moreFlags);
   const [server, api] = ["server", "api"].map((flag) => broker.output.match(`--${flag} (\\S+)`)[1]);
   const env = { ...process.env, HALFMOON_SERVER: server, HALFMOON_API: api };
 
@@ -53,6 +60,7 @@ export async function setStage() {
   context.setDefaultTimeout(PATIENCE_MS);
   return {
     context,
+    serve,
     origin: `http://${api}`,
     halfmoon: (args, input) => execFileSync(BINARY, args, { env, input, encoding: "utf8", stdio: "pipe" }),
     halfmoonAs: (HALFMOON_USER, HALFMOON_SECRET, args) =>

@@ -41,10 +41,13 @@ async function call(url, request = {}) {
   request.headers = new Headers(request.headers);
   // Without it, a refusal would open the browser's own prompt for a password.
   request.headers.set("X-Requested-With", "console");
+  request.headers.set("Halfmoon-Partial", "true");
   const response = await fetch(url, request).catch(() => {
     throw new Problem("unreachable", "the broker does not answer; check that it is running");
   });
   const answer = response.status === 204 ? null : await response.json();
+  const missing = response.headers.get("Halfmoon-Missing-Shards");
+  if (missing) dispatchEvent(new CustomEvent("missingshards", { detail: missing }));
   if (response.status === 401) dispatchEvent(new Event("signedout"));
   if (!response.ok) throw new Problem(answer.code, answer.message);
   return answer;
@@ -61,12 +64,13 @@ export function get(segments, query) {
 /**
  * @param {"POST" | "PUT" | "DELETE"} method
  * @param {string[]} segments
- * @param {{ body?: object, query?: Query, who?: string, why?: string }} request
+ * @param {{ body?: object, query?: Query, who?: string, why?: string, shard?: string }} request
  */
-export function send(method, segments, { body, query, who, why }) {
+export function send(method, segments, { body, query, who, why, shard }) {
   const headers = new Headers({ "Content-Type": "application/json" });
   if (who) headers.set("Halfmoon-Who", encodeURIComponent(who));
   if (why) headers.set("Halfmoon-Why", encodeURIComponent(why));
+  if (shard) headers.set("Halfmoon-Shard", shard);
   return call(apiUrl(segments, query), { method, headers, body: JSON.stringify(body) });
 }
 

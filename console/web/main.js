@@ -4,6 +4,7 @@ import { get, identity, Problem, pageUrl } from "./api.js";
 import { fill, go, h, reload } from "./dom.js";
 import { ago, compact } from "./format.js";
 import { audit } from "./pages/audit.js";
+import { cluster } from "./pages/cluster.js";
 import { deadLetters } from "./pages/dead-letters.js";
 import { groups } from "./pages/groups.js";
 import { jobs } from "./pages/jobs.js";
@@ -51,6 +52,7 @@ const PAGES = [
     waiting: (counts) => counts.running_jobs,
   },
   { path: "audit", title: "Audit", key: "a", sign: "audit", draw: audit },
+  { path: "cluster", title: "Cluster", key: "c", sign: "cluster", draw: cluster },
 ];
 
 const main = h("main");
@@ -62,6 +64,7 @@ const search = h("input", {
   "aria-label": "Find a message by id or business key",
 });
 const connection = h("span", { role: "status" });
+const missing = h("a", { class: "badge bad", href: pageUrl(["cluster"]) });
 const account = h("span", "account");
 const entries = PAGES.map((page) => {
   const counter = h("span", `badge ${page.path === "jobs" ? "info" : "bad"}`);
@@ -111,6 +114,11 @@ async function showCounts() {
   } catch (error) {
     isLive = error instanceof Problem && error.code === "forbidden";
   }
+  const isWholeAgain = counts && missing.textContent && Date.now() - missedAt > 2 * POLL_MS;
+  if (isWholeAgain && !document.querySelector("dialog")) {
+    fill(missing, null);
+    reload();
+  }
   const state = isLive ? "Live" : "No answer";
   connection.className = `connection ${isLive ? "good" : "bad"}`;
   if (connection.textContent !== state) fill(connection, h("i"), state);
@@ -119,6 +127,17 @@ async function showCounts() {
     fill(counter, waiting ? compact(waiting) : null);
   }
   for (const time of document.querySelectorAll("time")) fill(time, ago(Date.parse(time.dateTime)));
+}
+
+let missedAt = 0;
+
+/**
+ * Names the shards that an answer has left out. They stay named until the page has been drawn with them.
+ * @param {Event} event
+ */
+function showMissing(event) {
+  missedAt = Date.now();
+  fill(missing, event instanceof CustomEvent && `Without ${event.detail}`);
 }
 
 function switchTheme() {
@@ -170,6 +189,7 @@ fill(
     "div",
     "topbar",
     h("form", { role: "search", onsubmit: onSearch }, icon("search"), search, h("kbd", {}, "/")),
+    missing,
     connection,
     account,
     h(
@@ -201,6 +221,7 @@ addEventListener(
 );
 identity.user = (await get(["identity"]).catch(() => null))?.user?.name ?? "";
 if (identity.user) fill(account, h("span", "clipped", identity.user), button("Sign out", signOut, "quiet"));
+addEventListener("missingshards", showMissing, { signal });
 addEventListener("keydown", onKey, { signal });
 for (const show of signal.aborted ? [] : [showPage, showCounts]) {
   addEventListener("hashchange", show, { signal });

@@ -223,6 +223,12 @@ impl Access {
         self.prove(from, &Caller::default(), &given.user, |account| account.secret == given.secret)
     }
 
+    /// The user that has proved itself to another shard.
+    pub fn vouched_for(&self, user: &Name) -> Result<Caller, Denied> {
+        let account = self.0.accounts.read().get(user).cloned();
+        account.map(|account| Caller(Some(account))).ok_or(Denied::WrongSecret)
+    }
+
     fn prove(
         &self,
         from: IpAddr,

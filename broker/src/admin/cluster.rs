@@ -21,6 +21,13 @@ impl Admin {
         Ok(self.group_of_nodes()?.status().await?)
     }
 
+    /// This shard alone, or none if the broker is not replicated.
+    pub async fn shards(&self) -> Result<Vec<api::Shard>> {
+        let Some(group) = &self.broker.cluster else { return Ok(Vec::new()) };
+        let (name, cluster) = (self.settings().broker_name.clone(), group.status().await?);
+        Ok(vec![api::Shard { name, trouble: None, cluster: Some(cluster) }])
+    }
+
     pub async fn add_node(&self, address: &str, actor: Actor) -> Result<api::Cluster> {
         self.group_of_nodes()?.add(address).await?;
         self.record(actor, Act::AddNode, address).await?;

@@ -22,8 +22,8 @@ impl Admin {
         let matcher = Matcher::new(filter, Subject::DeadLetters)?;
         self.read(move |admin, store| {
             let (from, mut items) = (Position(page.from.unwrap_or(0)), Vec::new());
-            let stretch = walk(store, group, &matcher, from, |_, dead, message| {
-                search::push(&mut items, admin.describe_letter(dead, message), limit)
+            let stretch = walk(store, group, &matcher, from, |first, dead, message| {
+                search::push(&mut items, admin.describe_letter(first, dead, message), limit)
             })?;
             Ok(stretch.page(items))
         })
@@ -45,7 +45,12 @@ impl Admin {
         self.group(&group).await
     }
 
-    pub(super) fn describe_letter(&self, dead: &DeadLetter, message: &Message) -> api::DeadLetter {
+    pub(super) fn describe_letter(
+        &self,
+        first_position: Position,
+        dead: &DeadLetter,
+        message: &Message,
+    ) -> api::DeadLetter {
         let (id, offset_id) = self.ids(dead.letter, message);
         api::DeadLetter {
             id,
@@ -56,6 +61,8 @@ impl Admin {
             deliveries: dead.deliveries,
             reason: reason(dead.reason),
             dead_at: dead.died_at,
+            first_position,
+            shard: None,
         }
     }
 }

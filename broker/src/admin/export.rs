@@ -31,13 +31,18 @@ impl Admin {
                 let Some(from) = from else { return Ok(None) };
                 let read = admin.read(move |admin, store| {
                     let mut piece = Vec::new();
-                    let stretch =
-                        dead_letters::walk(store, group, &matcher, from, |_, dead, message| {
-                            let letter = admin.describe_letter(dead, message);
+                    let stretch = dead_letters::walk(
+                        store,
+                        group,
+                        &matcher,
+                        from,
+                        |first, dead, message| {
+                            let letter = admin.describe_letter(first, dead, message);
                             let content = content::of(message, usize::MAX);
                             write(&mut piece, format, &ExportedLetter { letter, content });
                             Ok(if piece.len() < PIECE_BYTES { Room::Left } else { Room::Full })
-                        })?;
+                        },
+                    )?;
                     Ok(Some((piece, stretch.next)))
                 });
                 read.await

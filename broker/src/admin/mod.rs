@@ -35,10 +35,10 @@ use halfmoon_store::Store;
 use halfmoon_store::tables::{Group, Topic};
 
 pub use self::error::AdminError;
+pub use self::search::DEFAULT_PAGE_ITEMS;
 pub use self::users::StoredUsers;
 use crate::Settings;
 use crate::broker::Broker;
-use crate::ports::Advertised;
 
 type Result<T> = std::result::Result<T, AdminError>;
 
@@ -72,11 +72,8 @@ impl Admin {
         (message.id().unwrap_or(&offset_id).into(), offset_id)
     }
 
-    /// Tools dial the address in it to fetch the message.
     fn offset_id(&self, position: Position) -> String {
-        let addresses = self.broker.addresses;
-        let broker = Advertised::of(self.settings(), addresses).in_numbers(addresses.broker.ip());
-        OffsetId { broker, position }.to_string()
+        OffsetId { broker: self.broker.id_address(), position }.to_string()
     }
 
     /// Reads the store once it has every offset that consumers have reported.

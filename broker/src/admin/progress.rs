@@ -33,7 +33,13 @@ impl Admin {
                 for queue in topic.queues() {
                     let from = place(store, &group, queue)?;
                     let to = store.reader().offset_at(queue, reset.to)?;
-                    plan.push(api::Move { topic: topic.name.clone(), queue: queue.id, from, to });
+                    plan.push(api::Move {
+                        topic: topic.name.clone(),
+                        queue: queue.id,
+                        from,
+                        to,
+                        shard: None,
+                    });
                 }
             }
             Ok(plan)
@@ -118,7 +124,7 @@ fn in_topic(
         let sparse =
             ledger(store, group, queue)?.map(|it| it.open() + end.0.saturating_sub(it.next.0));
         let (topic, lag) = (topic.name.clone(), sparse.unwrap_or(u64::MAX).min(end.0 - offset.0));
-        Ok(api::Progress { topic, queue: queue.id, offset, end, lag, waiting_since })
+        Ok(api::Progress { topic, queue: queue.id, offset, end, lag, waiting_since, shard: None })
     };
     topic.queues().map(in_queue).collect()
 }

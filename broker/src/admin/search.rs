@@ -10,7 +10,7 @@ use halfmoon_store::{Result, Store};
 use super::AdminError;
 use crate::reads::{self, Delivery};
 
-const DEFAULT_PAGE_ITEMS: usize = 100;
+pub const DEFAULT_PAGE_ITEMS: usize = 100;
 /// How long one stretch searches, so that a filter which matches little still answers quickly.
 const STRETCH_TIME: Duration = Duration::from_millis(50);
 /// A stretch looks at this many however slow the machine is.

@@ -42,6 +42,7 @@ impl Admin {
             dead_letters: survey.groups.iter().map(|group| group.dead_letters).sum(),
             disk: survey.disk,
             retention: survey.retention.status,
+            shards: Vec::new(),
         })
     }
 

@@ -54,9 +54,8 @@ impl Admin {
     /// Creates a topic or changes it. Consumers lose no queue that still owes them something.
     pub async fn put_topic(&self, name: Name, config: TopicConfig, actor: Actor) -> Result<()> {
         let kept = QueueId(config.read_queues);
-        let is_shrinking = self.broker.store.topic(&name).is_some_and(|topic| {
-            config.read_queues < topic.config.read_queues || config.queues() < topic.config.queues()
-        });
+        let is_shrinking =
+            self.broker.store.topic(&name).is_some_and(|topic| topic.config.shrinks_to(&config));
         let TopicConfig { read_queues, write_queues, readable, writable, .. } = config;
         let detail = format!(
             "{read_queues} read and {write_queues} write queues, readable={readable} writable={writable}"
@@ -108,7 +107,7 @@ fn queues(store: &Store, topic: &Topic) -> halfmoon_store::Result<Vec<api::Queue
         let Range { start, end } = store.offsets(queue);
         let last = reader.entry(queue, QueueOffset(end.0.saturating_sub(1)))?;
         let last_message_at = last.map(|entry| entry.published_at);
-        Ok(api::Queue { queue: queue.id, start, end, last_message_at })
+        Ok(api::Queue { queue: queue.id, start, end, last_message_at, shard: None })
     };
     topic.queues().map(describe).collect()
 }

@@ -56,6 +56,7 @@ impl Admin {
         let groups =
             fates.into_iter().map(|(group, (fate, text))| api::GroupFate { group, fate, text });
         Ok(api::Trace {
+            shard: None,
             id,
             offset_id,
             topic: message.original_topic().into(),

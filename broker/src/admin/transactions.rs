@@ -96,6 +96,7 @@ impl Admin {
         };
         let (id, offset_id) = self.ids(position, message);
         Ok(api::Transaction {
+            shard: None,
             id,
             offset_id,
             topic: message.topic.clone(),

@@ -60,6 +60,8 @@ pub enum Purpose {
     Raft(Call),
     /// To carry a client's connection to the leader.
     Relay(Protocol, Origin),
+    /// From a node of another shard.
+    Shard(super::shards::Call),
 }
 
 /// The answer to a [`Hello`]: nothing, or why it is turned down.

@@ -116,6 +116,10 @@ impl Group {
         Self { node, consensus, leader, hand_over, changing, last_status, least_room }
     }
 
+    pub fn shards(&self) -> Option<super::Shards> {
+        self.node.shards()
+    }
+
     async fn look(&self) -> Vec<Seen> {
         let see =
             async |member: Member| Seen { found: self.node.probe(&member.address).await, member };

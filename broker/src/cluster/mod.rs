@@ -6,7 +6,7 @@
 //! relays clients' connections there, and holds them while the leader changes.
 //!
 //! [`founding`] is how nodes first become a group, [`members`] how it changes, and [`channel`] how
-//! they talk.
+//! they talk. Several groups can be [`shards`] of one set of topics.
 
 mod channel;
 mod founding;
@@ -17,15 +17,18 @@ mod office;
 mod proposer;
 mod raft;
 mod secret;
+pub mod shards;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use halfmoon_protocol::Name;
 use halfmoon_store::tables::Replication;
 use halfmoon_store::{OpenError, Writer};
 
 pub use self::members::{Group, MemberError};
 pub use self::node::{Node, Storage};
+pub use self::shards::Shards;
 
 /// The folder in a data directory that makes it a node's.
 pub const DIR: &str = "cluster";
@@ -51,6 +54,15 @@ pub enum ClusterError {
         "this node is none of those in --cluster; add its own address, with its --cluster-port"
     )]
     NotListed,
+    #[error(
+        "--shards has no shard {0}; add it, or give this node its shard's name with --broker-name"
+    )]
+    NoSuchShard(Name),
+    #[error(
+        "this node's --broker-name is {name}, but --shards has nodes of its --cluster under {other}; \
+         give each shard its own name"
+    )]
+    OtherShard { name: Name, other: Name },
     #[error(
         "cannot open the cluster's log in {dir}: {cause}; if it is damaged, start this node with \
          an empty --data-dir, and it gets its data from the others"

@@ -49,6 +49,7 @@ pub struct Node {
     pub(super) dialer: Dialer,
     pub(super) lead: watch::Sender<Lead>,
     pub(super) office: Office,
+    pub(super) neighbours: super::shards::Neighbours,
     /// Fires once clients may be let in: there are users, or the settings do without.
     pub(super) is_vetted: CancellationToken,
     /// Its disk, as of the last look.
@@ -116,6 +117,7 @@ impl Node {
             dialer,
             lead,
             office,
+            neighbours: Default::default(),
             is_vetted,
             room,
             consensus,
@@ -165,6 +167,7 @@ impl Node {
         let ended = tokio::select! {
             ended = take_part => ended,
             ended = stop_when_asked => ended,
+            never = self.watch_shards() => match never {},
             never = self.answer_nodes(nodes, &mut callers) => match never {},
         };
         gateway.close().await;
@@ -310,7 +313,7 @@ impl Node {
         }
     }
 
-    async fn answer(&self, socket: TcpStream, handshake: impl Sized) -> io::Result<()> {
+    async fn answer(self: &Arc<Self>, socket: TcpStream, handshake: impl Sized) -> io::Result<()> {
         let (mut hello, mut channel) = self.dialer.accept(socket).await?;
         drop(handshake);
         while let Some(mut kept) = self.answer_one(hello, channel).await? {
@@ -320,7 +323,14 @@ impl Node {
     }
 
     /// Gives the channel back if it can take another [`Hello`].
-    async fn answer_one(&self, hello: Hello, mut channel: Channel) -> io::Result<Option<Channel>> {
+    async fn answer_one(
+        self: &Arc<Self>,
+        hello: Hello,
+        mut channel: Channel,
+    ) -> io::Result<Option<Channel>> {
+        if let Purpose::Shard(call) = hello.purpose {
+            return self.answer_shard(hello.group, call, channel).await;
+        }
         let (name, consensus) = (&self.settings().broker_name, self.consensus.get());
         let acceptance: Acceptance = if hello.group != *name {
             Err(format!("its --broker-name is {name}"))

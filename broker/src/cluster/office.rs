@@ -178,6 +178,7 @@ impl Node {
         giving_way: impl Future<Output = ()>,
     ) -> Result<(), ClusterError> {
         let prepare = async {
+            _ = timeout(MOMENT, self.shards_surveyed()).await;
             consensus.propose(leader, proposer::batch(&[])).await.await?;
             let commands = server::first_commands(self.settings(), &self.machine.store()?);
             consensus.propose(leader, proposer::batch(&commands)).await.await
@@ -221,6 +222,7 @@ impl Node {
             tokio::select! {
                 () = giving_way => {}
                 never = group.tend() => match never {},
+                never = self.share(&broker) => match never {},
             }
             self.office.doors.send_replace(None);
         };

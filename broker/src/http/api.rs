@@ -1,10 +1,12 @@
 //! The routes of the API. Each hands its request to one operation of [`Admin`].
 
-use axum::Json;
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, NoContent, Response};
+use axum::{Extension, Json};
 use halfmoon_protocol::api::{self, ExportFormat, Page, PageRequest};
 use halfmoon_protocol::{Name, names};
 use serde_json::json;
@@ -15,6 +17,7 @@ use super::openapi::{Operation, Returns, Routes};
 use super::{cluster, health, sign_in, users};
 use crate::access::{Need, Resource};
 use crate::admin::{Admin, AdminError};
+use crate::ports::Link;
 
 pub type Answer<T> = Result<Json<T>, AdminError>;
 
@@ -58,6 +61,7 @@ pub fn routes() -> Routes {
         .add("GET /api/identity", ANY_USER, "Say who is asking", sign_in::identity)
         .add("POST /api/sign-in", ANYONE, "Exchange credentials for a cookie", sign_in::sign_in)
         .add("POST /api/sign-out", ANYONE, "End the cookie's sign-in", sign_in::sign_out)
+        .add("GET /api/shards", OBSERVER, "List the shards, each with its nodes", cluster::shards)
         .add("GET /api/cluster", OBSERVER, "List the cluster's nodes", cluster::show)
         .add("POST /api/cluster/nodes", ADMINISTRATOR, "Take in an empty node", cluster::add)
         .add("DELETE /api/cluster/nodes/{address}", ADMINISTRATOR, "Remove a node", cluster::remove)
@@ -209,10 +213,11 @@ async fn start_job(
     State(admin): State<Admin>,
     Caller(actor): Caller,
     permit: Permit,
+    Extension(link): Extension<Arc<Link>>,
     Json(job): Json<api::NewJob>,
 ) -> Answer<api::Job> {
     permit.check(Need::administer(subject_of(job.action, &job.group)))?;
-    admin.start_job(job, actor).await.map(Json)
+    admin.start_job(job, link.deputy.as_ref().and_then(|deputy| deputy.job), actor).await.map(Json)
 }
 
 async fn preview_job(

@@ -12,6 +12,10 @@ pub async fn show(State(admin): State<Admin>) -> Answer<api::Cluster> {
     admin.cluster().await.map(Json)
 }
 
+pub async fn shards(State(admin): State<Admin>) -> Answer<Vec<api::Shard>> {
+    admin.shards().await.map(Json)
+}
+
 pub async fn add(
     State(admin): State<Admin>,
     Caller(actor): Caller,

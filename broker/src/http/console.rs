@@ -27,8 +27,9 @@ const FILES: &[(&str, &str, &str)] = files! {
         "main.js" "api.js" "dom.js" "format.js"
         "parts/basics.js" "parts/body.js" "parts/chart.js" "parts/dialog.js" "parts/icons.js"
         "parts/repairs.js" "parts/sign-in.js" "parts/table.js"
-        "pages/audit.js" "pages/dead-letters.js" "pages/groups.js" "pages/jobs.js"
-        "pages/overview.js" "pages/topics.js" "pages/trace.js" "pages/transactions.js";
+        "pages/audit.js" "pages/cluster.js" "pages/dead-letters.js" "pages/groups.js"
+        "pages/jobs.js" "pages/overview.js" "pages/topics.js" "pages/trace.js"
+        "pages/transactions.js";
 };
 
 pub fn routes(routes: Routes) -> Routes {

@@ -10,6 +10,7 @@ mod health;
 mod openapi;
 pub mod problem;
 mod same_origin;
+mod shards;
 mod sign_in;
 mod users;
 
@@ -47,6 +48,7 @@ pub async fn serve(listener: ports::Listener, broker: Arc<Broker>, stop: Cancell
     let app = console::routes(health::routes(api::routes()))
         .described_at("/api/openapi.json")
         .layer(Extension(sign_in::SignIns::new(broker.clone())))
+        .layer(Extension(broker.clone()))
         .layer(DefaultBodyLimit::max(REQUEST_BYTES))
         .layer(middleware::map_response(problem::from_rejection))
         .layer(middleware::from_fn_with_state(hosts, same_origin::guard))

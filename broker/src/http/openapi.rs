@@ -41,7 +41,7 @@ impl Routes {
     /// Adds a route such as `GET /api/topics`.
     pub fn add<H, Marker: 'static, Parts>(
         mut self,
-        route: &str,
+        route: &'static str,
         needs: Needs,
         summary: &str,
         handler: H,
@@ -51,7 +51,9 @@ impl Routes {
     {
         let (method, path) = route.split_once(' ').expect("a route has a method and a path");
         let filter = method.parse().ok().and_then(|method: Method| method.try_into().ok());
-        self = self.route(path, needs, on(filter.expect("the method is known"), handler));
+        let handler = on(filter.expect("the method is known"), handler);
+        let on_all_shards = middleware::from_fn_with_state(route, super::shards::spread);
+        self = self.route(path, needs, handler.route_layer(on_all_shards));
 
         let problem = self.schemas.subschema_for::<api::Problem>();
         let json = json!({

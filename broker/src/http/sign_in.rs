@@ -57,6 +57,10 @@ impl SignIns {
         let link: &Arc<Link> = request.extensions().get().ok_or(Denied::Unsigned)?;
         let caller = match request.headers().get(AUTHORIZATION) {
             _ if self.access().is_open() => Caller::default(),
+            _ if link.deputy.is_some() => {
+                let user = link.deputy.as_ref().and_then(|deputy| deputy.user.as_ref());
+                self.access().vouched_for(user.ok_or(Denied::Unsigned)?)?
+            }
             Some(basic) => {
                 let given = Credentials::from_basic(basic.as_bytes());
                 self.owner_of(link, &given.ok_or(Denied::Unsigned)?)?

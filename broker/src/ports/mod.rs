@@ -28,7 +28,7 @@ pub use self::advertised::Advertised;
 use self::buffers::Pool;
 pub use self::buffers::Share;
 pub use self::certificates::{CertificateError, Certificates};
-pub use self::relayed::{Origin, Relayed};
+pub use self::relayed::{Deputy, Origin, Relayed};
 use self::seats::{Seat, Seats};
 pub use self::stream::{Link, Stream};
 use crate::broker::Broker;

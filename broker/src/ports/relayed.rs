@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use halfmoon_protocol::Name;
 use serde::{Deserialize, Serialize};
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
@@ -23,11 +24,20 @@ pub struct Origin {
     pub local: SocketAddr,
     pub is_tls: bool,
     pub advertised: Advertised,
+    pub deputy: Option<Deputy>,
+}
+
+/// A shard's leader that asks for one shard's part of a request, whose user it has checked.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Deputy {
+    pub user: Option<Name>,
+    /// The number for the job that it starts.
+    pub job: Option<u64>,
 }
 
 impl Origin {
     pub fn of(link: &Link, settings: &Settings, addresses: Addresses) -> Self {
         let Link { peer, local, is_tls, .. } = *link;
-        Self { peer, local, is_tls, advertised: Advertised::of(settings, addresses) }
+        Self { peer, local, is_tls, advertised: Advertised::of(settings, addresses), deputy: None }
     }
 }

@@ -14,7 +14,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
 use super::seats::Seat;
-use super::{Advertised, Origin, Relayed};
+use super::{Advertised, Deputy, Origin, Relayed};
 
 /// rustls asks the socket for 4 KiB at a time, which would be a system call for every few messages.
 const TLS_READ_BYTES: usize = 32 << 10;
@@ -29,6 +29,7 @@ pub struct Link {
     pub closing: CancellationToken,
     /// The node that accepted it, in a cluster. Its seat is there.
     pub relay: Option<Box<Advertised>>,
+    pub deputy: Option<Box<Deputy>>,
     is_trusted: AtomicBool,
     place: Place,
 }
@@ -48,6 +49,7 @@ impl Link {
             is_tls,
             closing,
             relay: None,
+            deputy: None,
             is_trusted: false.into(),
             place: Place::Here(seat),
         })
@@ -88,10 +90,10 @@ impl Stream {
 
     pub(super) fn relayed(relayed: Relayed, closing: CancellationToken) -> Self {
         let Relayed { origin, pipe, welcome } = relayed;
-        let Origin { peer, local, is_tls, advertised } = origin;
+        let Origin { peer, local, is_tls, advertised, deputy } = origin;
         let (relay, is_trusted) = (Some(advertised.into()), false.into());
-        let place = Place::Relayed(welcome);
-        let link = Link { peer, local, is_tls, closing, relay, is_trusted, place };
+        let (place, deputy) = (Place::Relayed(welcome), deputy.map(Box::new));
+        let link = Link { peer, local, is_tls, closing, relay, deputy, is_trusted, place };
         Self { socket: Socket::Relayed(pipe), link: link.into() }
     }
 

@@ -128,4 +128,6 @@ commands! {
     ReleaseKept,
     ForgetJob,
     ForgetAudit,
+    Reconcile,
+    StartJobAs,
 }

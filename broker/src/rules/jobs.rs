@@ -20,9 +20,19 @@ impl Rule for StartJob {
     type Output = JobId;
 
     fn apply(self, state: &mut State) -> Result<JobId, Stop> {
+        self.start(state, |state| state.next_number(|last| &mut last.job).map(JobId))
+    }
+}
+
+impl StartJob {
+    pub(super) fn start(
+        self,
+        state: &mut State,
+        number: impl FnOnce(&mut State) -> Result<JobId, Stop>,
+    ) -> Result<JobId, Stop> {
         let Self(order) = self;
         state.check_task(&order.task)?;
-        let id = JobId(state.next_number(|last| &mut last.job)?);
+        let id = number(state)?;
         let act = match order.task.action {
             Action::Replay => Act::Replay,
             Action::Discard => Act::Discard,

@@ -62,6 +62,7 @@ const TABLE: &[(&str, &str, Needs)] = &[
     ("PUT /api/topics/{topic}/retention", "{}", TOPIC_OWNER),
     ("DELETE /api/topics/{topic}", "", TOPIC_OWNER),
     ("POST /api/backup", "{}", ADMINISTRATOR),
+    ("GET /api/shards", "", OBSERVER),
     ("GET /api/cluster", "", OBSERVER),
     ("POST /api/cluster/nodes", r#"{"address": "127.0.0.1:1"}"#, ADMINISTRATOR),
     ("DELETE /api/cluster/nodes/{address}", "", ADMINISTRATOR),

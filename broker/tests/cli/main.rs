@@ -17,6 +17,7 @@ mod million;
 mod pressure;
 mod retention;
 mod serve;
+mod shards;
 mod shop;
 mod soak;
 mod tls;

@@ -14,6 +14,7 @@ mod repairs;
 mod replicas;
 mod retention;
 mod retries;
+mod shared;
 mod stored;
 mod sweeping;
 mod timers;

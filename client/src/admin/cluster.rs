@@ -5,6 +5,24 @@ use hyper::Method;
 use super::{Admin, Result, api, json, path};
 
 impl Admin {
+    /// A handle whose requests are for one shard alone. With `None`, they are for all.
+    #[must_use]
+    pub fn on_shard(&self, shard: Option<&str>) -> Self {
+        Self { shard: shard.unwrap_or_default().into(), ..self.clone() }
+    }
+
+    /// A handle that takes what the other shards have when some do not answer, and gives their names
+    /// to `tell`. Without this, such a request fails.
+    #[must_use]
+    pub fn tolerating_missing_shards(&self, tell: fn(&str)) -> Self {
+        Self { on_missing_shards: Some(tell), ..self.clone() }
+    }
+
+    /// Every shard, with its nodes. A broker that is not in a cluster has none.
+    pub async fn shards(&self) -> Result<Vec<api::Shard>> {
+        self.call(Method::GET, "shards", None).await
+    }
+
     /// The cluster's nodes, as its leader sees them.
     pub async fn cluster(&self) -> Result<api::Cluster> {
         self.call(Method::GET, "cluster", None).await

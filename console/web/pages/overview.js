@@ -147,7 +147,7 @@ export function overview() {
       heading(
         "Overview",
         [
-          status.broker,
+          status.shards?.join(", ") ?? status.broker,
           status.cluster,
           `Halfmoon ${status.version}`,
           `up ${duration(Math.max(0, Date.now() - status.started_at))}`,

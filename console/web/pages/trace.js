@@ -80,7 +80,7 @@ function traced(message) {
           "padded",
           facts([
             ["Message id", h("span", "mono", id)],
-            ["Offset id", h("span", "mono", offset_id)],
+            ["Offset id", [h("span", "mono", offset_id), message.shard && muted(` on ${message.shard}`)]],
             ["Tag", tag ?? muted("–")],
           ]),
           bodyView(message),

@@ -7,10 +7,10 @@ import { icon } from "./icons.js";
 
 /** The API's words, by the colour that each has wherever it appears. */
 const TONES = {
-  good: "committed commit consumed finished done online published replayed accepted closed",
+  good: "committed commit consumed finished done online published replayed accepted closed leader",
   warn: "warning retrying retried unknown cancelled retries_exhausted given_up resent expire expired",
   bad: "critical parked conflict contradicted dead died failed dropped mixed_subscriptions unreadable_body already_committed already_rolled_back topic_deleted",
-  info: "notice open running waiting stored checks_resumed",
+  info: "notice open running waiting stored checks_resumed learner",
 };
 
 /** @param {string} word */

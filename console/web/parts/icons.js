@@ -12,6 +12,7 @@ const PATHS = {
   letters: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
   jobs: "M3 6l2 2 3-4M3 16l2 2 3-4M12 6h9M12 12h9M12 18h9",
   audit: "M6 3h9l4 4v14H6zM10 12h5M10 16h5",
+  cluster: "M4 4h16v6H4zM4 14h16v6H4zM8 7v.01M8 17v.01",
   search: "M11 4a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM16 16l5 5",
   theme:
     "M12 8a4 4 0 1 0 0 8 4 4 0 0 0 0-8zM12 2v2M12 20v2M2 12h2M20 12h2M5 5l1.4 1.4M17.6 17.6L19 19M5 19l1.4-1.4M17.6 6.4L19 5",

@@ -20,12 +20,20 @@ const line = (columns, row) =>
     columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
   );
 
+/** @type {(row: unknown) => string | undefined} */
+const shardOf = (row) => Object(row).shard;
+
+/** @type {<Row>(columns: Column<Row>[], rows: Row[]) => Column<Row>[]} */
+const withShard = (columns, rows) => (shardOf(rows[0]) ? [...columns, ["Shard", shardOf]] : columns);
+
 /**
+ * Rows that are on a shard get a column for it.
  * @template Row
  * @param {Row[]} rows
- * @param {Column<Row>[]} columns
+ * @param {Column<Row>[]} ownColumns
  */
-export function table(rows, columns) {
+export function table(rows, ownColumns) {
+  const columns = withShard(ownColumns, rows);
   const head = h(
     "tr",
     {},
@@ -62,7 +70,9 @@ export async function pagedTable(load, columns, whenEmpty) {
     more.disabled = true;
     try {
       page = await nextFilled(load, page.next);
-      view.querySelector("tbody")?.append(...page.items.map((row) => line(columns, row)));
+      view
+        .querySelector("tbody")
+        ?.append(...page.items.map((row) => line(withShard(columns, page.items), row)));
       foot.hidden = page.next === null;
     } catch (error) {
       fill(foot, failure(error), more);

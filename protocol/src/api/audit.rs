@@ -42,7 +42,7 @@ pub enum Via {
 /// One act of an operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
-    /// Its number. They are consecutive.
+    /// Its number. They are consecutive on each shard.
     pub id: u64,
     /// When it was done.
     pub at: Timestamp,
@@ -57,6 +57,9 @@ pub struct AuditEntry {
     pub detail: String,
     /// The job that has a result for each message.
     pub job: Option<u64>,
+    /// The shard that it is on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Name>,
 }
 
 /// The kinds of act that are audited.

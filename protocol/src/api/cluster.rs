@@ -5,6 +5,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
+/// The header in which a request names the one shard that it is for.
+pub const SHARD_HEADER: &str = "halfmoon-shard";
+/// The header in which a request says, with `true`, that it will take an answer that lacks a shard.
+pub const PARTIAL_HEADER: &str = "halfmoon-partial";
+/// The header in which an answer names the shards that it lacks.
+pub const MISSING_HEADER: &str = "halfmoon-missing-shards";
+
+/// One of the brokers that serve a set of topics together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    /// Its broker name.
+    pub name: Name,
+    /// Why it does not answer, if it does not.
+    pub trouble: Option<String>,
+    /// Its nodes, if it does.
+    pub cluster: Option<Cluster>,
+}
+
 /// The nodes that replicate one broker, as their leader sees them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cluster {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Content, Reason};
-use crate::{Name, Timestamp};
+use crate::{Name, Position, Timestamp};
 
 /// A message that a group gave up on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +25,12 @@ pub struct DeadLetter {
     pub reason: Reason,
     /// Since when it is here.
     pub dead_at: Timestamp,
+    /// Where the message was first stored. Lists are in this order.
+    #[serde(default)]
+    pub first_position: Position,
+    /// The shard that it is on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Name>,
 }
 
 /// A line of an export in JSON Lines.

@@ -91,6 +91,9 @@ pub struct Progress {
     pub lag: u64,
     /// When the oldest of those arrived.
     pub waiting_since: Option<Timestamp>,
+    /// The shard that it is on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Name>,
 }
 
 /// A request to move a group to an instant.
@@ -117,6 +120,9 @@ pub struct Move {
     pub from: QueueOffset,
     /// Its offset after.
     pub to: QueueOffset,
+    /// The shard that it is on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Name>,
 }
 
 /// Whether a group's gRPC consumers get each queue's messages in order.

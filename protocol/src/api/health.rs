@@ -44,6 +44,9 @@ pub struct Status {
     pub disk: Disk,
     /// What retention keeps, and what it has cost.
     pub retention: RetentionStatus,
+    /// The shards whose figures are summed here, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<Name>,
 }
 
 /// What retention keeps, and what it has cost.
@@ -171,4 +174,8 @@ pub enum FindingKind {
     SlowDisk,
     /// A node of the cluster does not answer.
     NodeAway,
+    /// A shard does not answer.
+    ShardAway,
+    /// A shard has not followed a change to a topic, group or user, as something would be lost.
+    ShardDiffers,
 }

@@ -10,7 +10,7 @@ use crate::{Name, QueueId, QueueOffset, Timestamp};
 pub struct Topic {
     /// Its name.
     pub name: Name,
-    /// How many queues it has.
+    /// How many queues it has, on each shard if there are several.
     pub queues: u16,
     /// How many messages it holds.
     pub messages: u64,
@@ -51,6 +51,9 @@ pub struct Queue {
     pub end: QueueOffset,
     /// When its newest message arrived.
     pub last_message_at: Option<Timestamp>,
+    /// The shard that it is on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Name>,
 }
 
 /// A group, as seen from a topic that it reads.

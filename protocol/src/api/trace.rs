@@ -51,6 +51,9 @@ pub struct Trace {
     pub events: Vec<Event>,
     /// How far each group has got with it, by name.
     pub groups: Vec<GroupFate>,
+    /// The shard that it is on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Name>,
 }
 
 /// What a message holds.

@@ -37,6 +37,9 @@ pub struct Transaction {
     pub checks: u32,
     /// When one will next be asked, if one is online by then.
     pub next_check_at: Option<Timestamp>,
+    /// The shard that it is on, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Name>,
 }
 
 /// How a transaction stands.

@@ -26,6 +26,7 @@ pub mod log;
 mod operations;
 pub mod queues;
 pub mod retention;
+mod shared;
 pub mod tables;
 
 use serde::{Deserialize, Serialize};

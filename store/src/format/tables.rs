@@ -15,6 +15,7 @@ use super::keys::{Bounded, GroupId, JobId, Key, Queue, TopicId};
 pub use super::leases::*;
 pub use super::operations::*;
 pub use super::retention::*;
+pub use super::shared::*;
 use super::take_value;
 use crate::Result;
 
@@ -116,6 +117,8 @@ tables! {
     29 PendingCounts: Queue => PendingCount;
     /// On a node of a cluster, how much of the replicated log has been applied, in the broker's terms.
     60 Replication: () => bytes::Bytes;
+    /// On a shard, what it has in common with the others, by [`SharedName::key`].
+    65 SharedItems: (u8, Name) => SharedItem;
 
     /// What a group that leases has open above its offset.
     30 Leases: (GroupId, Queue) => Ledger;
@@ -242,6 +245,11 @@ impl TopicConfig {
     /// How many queues there are.
     pub fn queues(&self) -> u16 {
         self.read_queues.max(self.write_queues)
+    }
+
+    /// Whether consumers would lose a queue by this change.
+    pub fn shrinks_to(&self, new: &Self) -> bool {
+        new.read_queues < self.read_queues || new.queues() < self.queues()
     }
 }
 

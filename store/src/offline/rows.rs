@@ -24,6 +24,8 @@ const MADE_ANEW: &[u8] = &[
     KeptKeys::PREFIX,
     KeptTotals::PREFIX,
     Replication::PREFIX,
+    // Otherwise a shard would tell the others that what it has lost was deleted.
+    SharedItems::PREFIX,
 ];
 
 #[derive(Default)]

@@ -34,6 +34,7 @@ fn behind(name: &str, before: u64, lag: u64, minutes: u32) -> GroupSurvey {
         end: QueueOffset(lag),
         lag,
         waiting_since: Some(NOW - MINUTE * minutes),
+        shard: None,
     }];
     GroupSurvey {
         name: name.into(),

@@ -15,14 +15,23 @@ use super::search::{self, Stretch};
 use super::{Admin, Result};
 use crate::broker::Failure;
 use crate::reads::Delivery;
-use crate::rules::{CancelJob, Refusal, RehearseJob, StartJob};
+use crate::rules::{CancelJob, Refusal, RehearseJob, StartJob, StartJobAs};
 
 impl Admin {
-    /// Starts a job, which goes on by itself. If one of its ids is wrong, nothing is done.
-    pub async fn start_job(&self, new: api::NewJob, actor: Actor) -> Result<api::Job> {
+    /// Starts a job, which goes on by itself. If one of its ids is wrong, nothing is done. A shard's part
+    /// of a job is given its `number`.
+    pub async fn start_job(
+        &self,
+        new: api::NewJob,
+        number: Option<u64>,
+        actor: Actor,
+    ) -> Result<api::Job> {
         let order = self.order(new, actor).await?;
         let (action, who) = (order.task.action, order.actor.who.clone());
-        let JobId(job) = self.broker.propose(StartJob(order)).await?;
+        let JobId(job) = match number {
+            Some(number) => self.broker.propose(StartJobAs(JobId(number), order)).await?,
+            None => self.broker.propose(StartJob(order)).await?,
+        };
         info!(job, ?action, ?who, "started a job");
         self.job(job).await
     }

@@ -55,6 +55,9 @@ impl Listed for api::AuditEntry {
         let Self { at, actor, act, subject, detail, job, .. } = self;
         let job = job.map(|job| job.to_string()).unwrap_or_default();
         let why = actor.why.as_deref().unwrap_or_default();
-        table.row(&[&times::instant(*at), &actor.who, &words(act), subject, &job, detail, &why]);
+        table.row_on(
+            &self.shard,
+            &[&times::instant(*at), &actor.who, &words(act), subject, &job, detail, &why],
+        );
     }
 }

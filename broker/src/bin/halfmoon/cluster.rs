@@ -11,7 +11,7 @@ use crate::config::node_address;
 use crate::examples;
 use crate::remote::{Api, Why};
 use crate::terminal::Column::{Elastic, Number, Text};
-use crate::terminal::{Paint, Table, confirm, count, remark, say, words};
+use crate::terminal::{Paint, Plain, Table, confirm, count, remark, say, words};
 
 const ASK_EVERY: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ pub struct Cluster {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// List the nodes, with who leads and who is behind
+    /// List the nodes of every shard, with who leads and who is behind
     #[command(after_help = examples(&[("halfmoon cluster status", "through any node")]))]
     Status,
     /// Take in an empty node that is running at a new address
@@ -73,7 +73,12 @@ impl Cluster {
         let Self { verb, api } = self;
         let admin = api.admin()?;
         match verb {
-            Verb::Status => api.print(&admin.cluster().await?, show),
+            Verb::Status => match &admin.shards().await?[..] {
+                [api::Shard { cluster: Some(cluster), .. }] => api.print(cluster, show),
+                // The broker says why it has no nodes.
+                [] => api.print(&admin.cluster().await?, show),
+                shards => api.print(&shards, |shards| show_shards(shards)),
+            },
             Verb::Add { node, why } => {
                 api.print(&why.given_to(&admin).add_node(&node).await?, show)
             }
@@ -109,6 +114,15 @@ fn show(cluster: &api::Cluster) -> Result<()> {
         0 => "\nThe cluster cannot spare a node.".wary(),
         spare => format!("\nThe cluster can spare {}.", count(spare, "node")).faint(),
     });
+    Ok(())
+}
+
+fn show_shards(shards: &[api::Shard]) -> Result<()> {
+    for (index, api::Shard { name, trouble, cluster }) in shards.iter().enumerate() {
+        say(format!("{}Shard {}", if index > 0 { "\n" } else { "" }, Plain(name).strong()))?;
+        trouble.iter().try_for_each(|it| say(format!("It is away: {}", Plain(it)).bad()))?;
+        cluster.iter().try_for_each(show)?;
+    }
     Ok(())
 }
 

@@ -152,7 +152,10 @@ impl Listed for api::DeadLetter {
     fn add_to(&self, table: &mut Table) {
         let Self { id, topic, deliveries, reason, .. } = self;
         let (tag, keys) = (self.tag.as_deref().unwrap_or_default(), self.keys.join(","));
-        table.row(&[id, topic, &tag, &keys, deliveries, &times::ago(self.dead_at), &words(reason)]);
+        table.row_on(
+            &self.shard,
+            &[id, topic, &tag, &keys, deliveries, &times::ago(self.dead_at), &words(reason)],
+        );
     }
 }
 

@@ -263,9 +263,9 @@ fn show(detail: &api::GroupDetail) -> Result<()> {
         Number("LAG"),
         Text("OLDEST WAITING"),
     ]);
-    for api::Progress { topic, queue, offset, end, lag, waiting_since } in &detail.progress {
+    for api::Progress { topic, queue, offset, end, lag, waiting_since, shard } in &detail.progress {
         let waiting = waiting_since.map(times::ago).unwrap_or_default();
-        queues.row(&[topic, queue, offset, end, lag, &waiting]);
+        queues.row_on(shard, &[topic, queue, offset, end, lag, &waiting]);
     }
     queues.print_below()
 }
@@ -281,8 +281,10 @@ async fn reset(api: &Api, admin: &Admin, group: &str, reset: api::Reset, yes: bo
         let verb = if reset.dry_run { "Would move" } else { "Moved" };
         say(format!("{verb} {} to {to}, which {}.", group.strong(), effect(moves)))?;
         let mut table = Table::new(&[Text("TOPIC"), Number("QUEUE"), Number("FROM"), Number("TO")]);
-        for api::Move { topic, queue, from, to } in moves.iter().filter(|it| it.from != it.to) {
-            table.row(&[topic, queue, from, to]);
+        for api::Move { topic, queue, from, to, shard } in
+            moves.iter().filter(|it| it.from != it.to)
+        {
+            table.row_on(shard, &[topic, queue, from, to]);
         }
         table.print_below()
     })

@@ -54,8 +54,12 @@ fn say_status(status: &api::Status) -> Result<()> {
     let (open, parked) = (status.open_transactions, status.parked_transactions);
     let (data, free) = (ByteSize(disk.data_bytes), ByteSize(disk.free_bytes));
     let refusing = if disk.refuses_sends { ": sends are refused" } else { "" };
+    let (label, broker) = match &status.shards[..] {
+        [] => ("Broker", broker.to_string()),
+        shards => ("Shards", shards.join(", ")),
+    };
     say_facts(&[
-        ("Broker", &format!("{broker} of {cluster}, Halfmoon {version}")),
+        (label, &format!("{broker} of {cluster}, Halfmoon {version}")),
         ("Started", &times::ago(status.started_at)),
         ("Topics", &status.topics),
         ("Groups", &status.groups),

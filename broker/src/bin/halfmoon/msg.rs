@@ -95,6 +95,7 @@ fn show(trace: &api::Trace) -> Result<()> {
         ("Keys", or_dash(trace.keys.join(" "))),
         ("Body", body(&trace.content)),
     ];
+    facts.extend(trace.shard.as_ref().map(|shard| ("Shard", shard.to_string())));
     if let Some(it) = &trace.transaction {
         facts.push(("Producer group", it.producer_group.to_string()));
         facts.push(("Transaction", format!("{}: {}", words(it.state), it.explanation)));

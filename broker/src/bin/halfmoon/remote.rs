@@ -11,7 +11,7 @@ use halfmoon_protocol::names::{InvalidName, Kind};
 use serde::Serialize;
 
 use crate::context::{Port, Reach, Target};
-use crate::terminal::{Paint, remark, say_json};
+use crate::terminal::{Paint, Plain, remark, say_json};
 
 /// What every administering command takes.
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub struct Api {
     api: Option<String>,
     #[command(flatten)]
     reach: Reach,
+    /// See or act on this shard alone
+    #[arg(long, global = true, value_name = "BROKER-NAME")]
+    shard: Option<String>,
     /// Print JSON, for scripts
     #[arg(long, global = true)]
     pub json: bool,
@@ -40,6 +43,8 @@ impl Api {
             Some(tls) => Admin::with_tls(&address, tls)?,
             None => Admin::new(&address)?,
         };
+        let admin =
+            admin.on_shard(self.shard.as_deref()).tolerating_missing_shards(warn_of_missing);
         Ok(admin.credentials(credentials).acting_as(&login_name()))
     }
 
@@ -50,6 +55,13 @@ impl Api {
         for_people: impl FnOnce(&T) -> Result<()>,
     ) -> Result<()> {
         if self.json { say_json(result) } else { for_people(result) }
+    }
+}
+
+fn warn_of_missing(shards: &str) {
+    static LAST_TOLD: parking_lot::Mutex<String> = parking_lot::Mutex::new(String::new());
+    if std::mem::replace(&mut *LAST_TOLD.lock(), shards.into()) != shards {
+        remark(format!("This leaves out {}, from which there is no answer.", Plain(shards)).wary());
     }
 }
 

@@ -10,7 +10,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Result, anyhow, bail};
 use comfy_table::{Attribute, Cell, CellAlignment, ColumnConstraint, ContentArrangement, Row};
 pub use halfmoon::wording::count;
-use halfmoon_protocol::{Secret, limits};
+use halfmoon_protocol::{Name, Secret, limits};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -198,6 +198,18 @@ impl Table {
             text => Cell::new(Plain(text)),
         });
         self.0.add_row(Self::single_line(cells));
+    }
+
+    /// Like [`row`](Self::row), with a last column for the shard where there are several.
+    pub fn row_on(&mut self, shard: &Option<Name>, cells: &[&dyn Display]) {
+        let Some(shard) = shard else { return self.row(cells) };
+        if let Some(mut headings) = self.0.header().filter(|_| self.0.is_empty()).cloned() {
+            headings.add_cell(Cell::new("SHARD").add_attribute(Attribute::Bold));
+            if let Some(column) = self.0.set_header(headings).column_mut(cells.len()) {
+                column.set_padding((0, 2)).set_constraint(ColumnConstraint::ContentWidth);
+            }
+        }
+        self.row(&[cells, &[shard]].concat());
     }
 
     /// Prints the table, unless it has no rows.

@@ -157,9 +157,9 @@ fn show(api::TopicDetail { topic, offsets, groups }: &api::TopicDetail) -> Resul
     let columns =
         [Number("QUEUE"), Number("START"), Number("END"), Number("MESSAGES"), Text("LAST MESSAGE")];
     let mut queues = Table::new(&columns);
-    for api::Queue { queue, start, end, last_message_at } in offsets {
+    for api::Queue { queue, start, end, last_message_at, shard } in offsets {
         let last = last_message_at.map(times::ago).unwrap_or_default();
-        queues.row(&[queue, start, end, &end.0.saturating_sub(start.0), &last]);
+        queues.row_on(shard, &[queue, start, end, &end.0.saturating_sub(start.0), &last]);
     }
     queues.print_below()?;
     let mut readers = Table::new(&[Text("GROUP"), Number("LAG")]);

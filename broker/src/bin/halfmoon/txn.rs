@@ -132,6 +132,9 @@ impl Listed for api::Transaction {
         let Self { id, topic, producer_group, checks, .. } = self;
         let (state, keys, sent) =
             (words(self.state), self.keys.join(","), times::ago(self.stored_at));
-        table.row(&[id, &state, topic, &keys, producer_group, &sent, checks, &words(self.reason)]);
+        table.row_on(
+            &self.shard,
+            &[id, &state, topic, &keys, producer_group, &sent, checks, &words(self.reason)],
+        );
     }
 }

@@ -49,7 +49,7 @@ pub(super) struct Gateway {
     connections: TaskTracker,
 }
 
-trait Pipe: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait Pipe: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Pipe for T {}
 

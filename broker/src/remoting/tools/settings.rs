@@ -17,7 +17,7 @@ use halfmoon_protocol::remoting::tools::headers::{
 use serde_json::json;
 
 use super::json;
-use crate::offers::AUTO_CREATE_QUEUES;
+use crate::offers::{self, AUTO_CREATE_QUEUES};
 use crate::remoting::{Rejection, Reply, Session};
 
 const CHANGE_BYTES: usize = 64 << 10;
@@ -84,10 +84,12 @@ fn level(delay: &Duration) -> String {
 
 impl Session {
     pub fn clusters(&self) -> Reply {
-        let broker = self.addresses();
+        let cluster = &self.broker.settings.cluster_name;
+        let shards = offers::everywhere(&self.broker, cluster);
+        let names = shards.iter().map(|it| it.shard.clone());
         json(&Clusters {
-            cluster_addr_table: [(broker.cluster.clone(), vec![broker.name.clone()])].into(),
-            broker_addr_table: [(broker.name.clone(), broker)].into(),
+            cluster_addr_table: [(cluster.clone(), names.clone().collect())].into(),
+            broker_addr_table: names.zip(shards.iter().map(|it| self.addresses(it))).collect(),
         })
     }
 

@@ -63,7 +63,8 @@ impl Session {
         let topic = self.broker.store.topic(&request.topic);
         let topic = topic.ok_or(Refusal::NoSuchTopic(request.topic))?;
         let queues = self.admin().topic(&topic.name).await?.offsets.into_iter().map(|queue| {
-            let api::Queue { queue, start: min_offset, end: max_offset, last_message_at } = queue;
+            let api::Queue { queue, start: min_offset, end: max_offset, last_message_at, .. } =
+                queue;
             let last_update_timestamp = last_message_at.unwrap_or_default();
             let stats = QueueStats { min_offset, max_offset, last_update_timestamp };
             (self.broker_queue(&topic.name, queue), stats)

@@ -2,6 +2,7 @@
 //!
 //! An entry here becomes a flag, an environment variable, a TOML key and a row of `config show`.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -226,6 +227,17 @@ pub const CATALOG: &[Setting] = &[
         get: |settings| json!(ByteSize(settings.cluster.log_bytes).to_string()),
     },
     Setting {
+        name: "shards",
+        value_name: "NAME=HOST[:PORT],...",
+        help: "Every shard's broker name and nodes, this one's included",
+        set: |settings, text| shards(text).map(|shards| settings.cluster.shards = shards),
+        get: |settings| {
+            let shards = settings.cluster.shards.iter();
+            let shards = shards.map(|(name, nodes)| format!("{name}={}", nodes.join(",")));
+            json!(shards.collect::<Vec<_>>().join(";"))
+        },
+    },
+    Setting {
         name: "auto-create-topics",
         value_name: SWITCH,
         help: "Let a send create its topic",
@@ -399,6 +411,29 @@ fn list(text: &str, read: fn(&str) -> Result<String>) -> Result<Vec<String>> {
 
 fn name_servers(text: &str) -> Result<Vec<String>> {
     list(text, |server| address(server, 9876))
+}
+
+/// An item with a name starts a shard, and those that follow are more of its nodes.
+fn shards(text: &str) -> Result<BTreeMap<Name, Vec<String>>> {
+    let (mut shards, mut current) = (BTreeMap::<Name, Vec<String>>::new(), None);
+    for item in text.split([';', ',', '\n']).filter(|item| !item.trim().is_empty()) {
+        let (named, node) = item.split_once('=').map_or((None, item), |(a, b)| (Some(a), b));
+        if let Some(named) = named.map(|named| name(named.trim())).transpose()? {
+            ensure!(
+                !shards.contains_key(&named),
+                "{named} is there twice; give each shard its own name"
+            );
+            current = Some(named);
+        }
+        let Some(shard) = current.clone() else {
+            bail!("{item:?} is in no shard; write broker-a=10.0.0.1,10.0.0.2;broker-b=10.0.1.1");
+        };
+        let node = node_address(node)?;
+        let is_new = shards.values().all(|nodes| !nodes.contains(&node));
+        ensure!(is_new, "{node} is there twice; a node belongs to one shard");
+        shards.entry(shard).or_default().push(node);
+    }
+    Ok(shards)
 }
 
 pub fn node_address(text: &str) -> Result<String> {

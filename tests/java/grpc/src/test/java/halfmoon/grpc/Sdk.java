@@ -32,10 +32,18 @@ final class Sdk implements Closeable {
   private final List<Closeable> clients = new CopyOnWriteArrayList<>();
 
   Sdk(String... moreFlags) throws IOException {
+    this(hurried(moreFlags));
+  }
+
+  Sdk(Halfmoon broker) {
+    this.broker = broker;
+    configuration = ClientConfiguration.newBuilder().setEndpoints(broker.grpc()).build();
+  }
+
+  private static Halfmoon hurried(String... moreFlags) throws IOException {
     List<String> flags = new ArrayList<>(List.of(moreFlags));
     flags.addAll(List.of("--first-check=1s", "--check-interval=2s", "--delay-levels=100ms"));
-    broker = Halfmoon.start(List.of(), flags);
-    configuration = ClientConfiguration.newBuilder().setEndpoints(broker.grpc()).build();
+    return Halfmoon.start(List.of(), flags);
   }
 
   /** Has the clients that are made from now on sign their calls. */
