@@ -259,7 +259,7 @@ fn the_rules_are_raised_once_every_node_has_them_and_then_shut_out_an_older_rele
 }
 
 #[test]
-#[ignore = "followers free their disks only twice a minute; `make test-cluster` runs it"]
+#[ignore = "it replicates 70 MB; `make test-cluster` runs it"]
 fn retention_frees_every_nodes_disk() {
     let mut nodes = Nodes::new();
     nodes.shell.export("HALFMOON_RETENTION", "1s");
@@ -270,6 +270,9 @@ fn retention_frees_every_nodes_disk() {
     nodes.shell.ok("send orders kept");
     let segments = [0, 1, 2].map(|node| nodes.first_segment(node));
     fill_a_segment(nodes.node(0));
+    // A topic that no group has read is spared.
+    nodes.shell.ok("group create analytics");
+    nodes.shell.ok("group reset analytics --topic bulk --to now --yes");
     eventually("the segments to be deleted", || !segments.iter().any(|it| it.exists()));
     nodes.shell.ok("cluster transfer");
     nodes.assert_holds("orders", &["kept"]);
