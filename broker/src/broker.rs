@@ -1,6 +1,6 @@
 //! What front ends share: the way to propose a change, and the ways to read.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use halfmoon_protocol::{Name, QueueOffset};
@@ -101,10 +101,9 @@ impl Broker {
     }
 
     /// The address in the offset ids that operators see. Tools dial it, and it tells shards apart.
-    pub fn id_address(&self) -> SocketAddr {
-        let reached = self.shards().and_then(|shards| shards.own_ip());
-        let advertised = Advertised::of(&self.settings, self.addresses);
-        advertised.in_numbers(reached.unwrap_or(self.addresses.broker.ip()))
+    pub fn id_address(&self, reached: IpAddr) -> SocketAddr {
+        let own = self.shards().and_then(|shards| shards.own_ip());
+        Advertised::of(&self.settings, self.addresses).in_numbers(own.unwrap_or(reached))
     }
 
     /// Queues `commands`, whose requests held `request_bytes`. They are applied whether or not anyone

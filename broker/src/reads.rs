@@ -16,7 +16,7 @@ pub const PAGE_BYTES: usize = 512 << 10;
 /// How many entries one read looks at for a filter, so that one which matches nothing stays cheap.
 const FILTERED_ENTRIES: u64 = 1024;
 /// What a compressed body may expand to.
-const UNPACKED_BYTES: usize = 4 * limits::BODY_BYTES;
+pub const UNPACKED_BYTES: usize = 4 * limits::BODY_BYTES;
 
 /// Undoes a Remoting producer's compression, which few gRPC SDKs could.
 pub fn unpack(message: &mut Message) -> io::Result<()> {

@@ -5,7 +5,7 @@
 //! batches go straight to the disk, which takes a sixth of the CPU.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -83,8 +83,15 @@ impl Appender {
             }
         }
         self.buffer.resize(until - base, 0);
-        let file = self.direct.as_ref().filter(|_| !is_small).unwrap_or(&self.file);
-        file.write_all_at(&self.buffer, base as u64)?;
+        let write = |file: &File| file.write_all_at(&self.buffer, base as u64);
+        match self.direct.as_ref().filter(|_| !is_small).map(write) {
+            // The file system wants larger blocks, and says so only now.
+            Some(Err(error)) if error.kind() == ErrorKind::InvalidInput => {
+                self.direct = None;
+                write(&self.file)?;
+            }
+            written => written.unwrap_or_else(|| write(&self.file))?,
+        }
 
         let unfinished_block = if end.next_batch() == end {
             let whole = staged - staged % BLOCK_BYTES;
@@ -123,4 +130,25 @@ fn open_direct(path: &Path) -> Option<File> {
 #[cfg(not(target_os = "linux"))]
 fn open_direct(_: &Path) -> Option<File> {
     None
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::format::journal::read_frame;
+
+    #[test]
+    fn a_refused_direct_write_goes_through_the_page_cache() {
+        let (dir, start) = (tempfile::TempDir::new().unwrap(), Address::default());
+        std::fs::create_dir(dir.path().join("log")).unwrap();
+        let mut appender = Appender::open(dir.path(), start).unwrap();
+        // It takes only a number, and refuses all else with the error of a misaligned write.
+        appender.direct = Some(File::create("/proc/self/oom_score_adj").unwrap());
+
+        let payload = vec![b'x'; 1 << 20];
+        appender.stage(Kind::Chunk, &payload);
+        appender.sync().unwrap();
+        let written = std::fs::read(segment_path(dir.path(), 0)).unwrap();
+        assert_eq!(read_frame(&written, start), Some((Kind::Chunk, &payload[..])));
+    }
 }

@@ -23,8 +23,8 @@ use crate::format::journal::{
 };
 use crate::{Error, Result};
 
-/// How many full segments stay in the page cache. Left alone, a busy journal would push everything
-/// else out of it, and pay for a cold page with every write.
+/// How many full segments stay in the page cache. Left alone, a stream of small batches would push
+/// everything else out of it, and pay for a cold page with every write.
 const CACHED_SEGMENTS: u32 = 4;
 /// RocksDB flushes at least once in this many segments, which bounds what a restart replays.
 const SEGMENTS_PER_FLUSH: u32 = 4;

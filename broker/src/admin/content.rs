@@ -1,11 +1,11 @@
 //! A message's properties and body, as operators see them.
 
-use halfmoon_protocol::{Message, api, limits};
+use halfmoon_protocol::{Message, api};
 
-/// A body that would unpack to more, or that is damaged, is shown as it was sent.
-const UNPACKED_BYTES: usize = 4 * limits::BODY_BYTES;
+use crate::reads::UNPACKED_BYTES;
 
-/// The content of `message`, with at most `most_bytes` of its body.
+/// The content of `message`, with at most `most_bytes` of its body. One that cannot be
+/// unpacked is shown as it was sent.
 pub fn of(message: &Message, most_bytes: usize) -> api::Content {
     let unpack = |codec| halfmoon_client::decompress(codec, &message.body, UNPACKED_BYTES).ok();
     let unpacked = message.compression.and_then(unpack);

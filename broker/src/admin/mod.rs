@@ -27,6 +27,7 @@ mod trace;
 mod transactions;
 mod users;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use halfmoon_protocol::names::is_tools_group;
@@ -46,11 +47,17 @@ type Result<T> = std::result::Result<T, AdminError>;
 #[derive(Clone)]
 pub struct Admin {
     broker: Arc<Broker>,
+    /// Where the caller has reached this machine.
+    reached: IpAddr,
 }
 
 impl Admin {
     pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker }
+        Self { reached: broker.addresses.broker.ip(), broker }
+    }
+
+    pub fn reached_at(self, reached: IpAddr) -> Self {
+        Self { reached, ..self }
     }
 
     fn settings(&self) -> &Settings {
@@ -73,7 +80,7 @@ impl Admin {
     }
 
     fn offset_id(&self, position: Position) -> String {
-        OffsetId { broker: self.broker.id_address(), position }.to_string()
+        OffsetId { broker: self.broker.id_address(self.reached), position }.to_string()
     }
 
     /// Reads the store once it has every offset that consumers have reported.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use halfmoon_protocol::api::{self, Act};
-use halfmoon_protocol::{Name, QueueId, QueueOffset, names};
+use halfmoon_protocol::{Name, QueueOffset, names};
 use halfmoon_store::tables::{self, Actor, Deed, Group, GroupMode, Leases, Ledger, Offsets, Topic};
 use halfmoon_store::{Queue, Store};
 use itertools::Itertools;
@@ -100,9 +100,8 @@ pub fn of_readers(
     let groups = store.catalog().groups.sorted();
     let mut readers = Vec::new();
     for group in groups.iter().filter(|group| !is_tools_group(&group.name)) {
-        let [first, last] =
-            [0, u16::MAX].map(|id| (group.id, Queue { topic: topic.id, id: QueueId(id) }));
-        if store.scan::<Offsets>(first..=last).next().transpose()?.is_some() {
+        let mut offsets = store.scan::<Offsets>(tables::in_topic(group.id, topic.id));
+        if offsets.next().transpose()?.is_some() {
             readers.push((group.name.clone(), in_topic(store, group, topic)?));
         }
     }

@@ -51,10 +51,13 @@ pub async fn serve(listener: ports::Listener, broker: Arc<Broker>, stop: Cancell
         .layer(Extension(broker.clone()))
         .layer(DefaultBodyLimit::max(REQUEST_BYTES))
         .layer(middleware::map_response(problem::from_rejection))
-        .layer(middleware::from_fn_with_state(hosts, same_origin::guard))
-        .with_state(Admin::new(broker.clone()));
-    ports::serve(listener, Protocol::Http, broker, stop, move |stream| serve_one(stream, app))
-        .await;
+        .layer(middleware::from_fn_with_state(hosts, same_origin::guard));
+    let admin = Admin::new(broker.clone());
+    let serve = move |stream: Stream| {
+        let app = app.with_state(admin.reached_at(stream.link().local.ip()));
+        serve_one(stream, app)
+    };
+    ports::serve(listener, Protocol::Http, broker, stop, serve).await;
 }
 
 pub async fn serve_one(stream: Stream, app: Router) {

@@ -41,6 +41,15 @@ fn listening_beyond_loopback_needs_permission() {
 }
 
 #[test]
+fn an_offset_id_names_the_address_that_was_reached_and_not_the_wildcard() {
+    let mut shell = Shell::new();
+    let _broker = shell.serve("--listen 0.0.0.0 --allow-anonymous");
+    shell.ok("send orders paid --key order-17");
+    let found = shell.json("msg trace --topic orders --key order-17").to_string();
+    assert_says(&found, &["\"7F000001"]);
+}
+
+#[test]
 fn a_misspelt_log_level_is_refused() {
     Shell::new().fails(&format!("serve {FREE_PORTS} --log verbose"), &["no level", "debug"]);
 }

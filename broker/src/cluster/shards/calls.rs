@@ -126,7 +126,7 @@ fn card(broker: &Broker, leader: String) -> Card {
         remoting_port: port,
         grpc_port: broker.addresses.grpc.port(),
         is_offered_to_producers: broker.tuning.is_offered_to_producers(),
-        id_address: broker.id_address(),
+        id_address: broker.id_address(broker.addresses.broker.ip()),
     }
 }
 

@@ -145,7 +145,13 @@ impl Shards {
     /// The one shard that the address in an offset id stands for, if that is plain. Two shards may
     /// well have a message at the same position.
     pub fn owner_of(&self, address: SocketAddr) -> Option<Name> {
-        let own = self.0.neighbours.broker.lock().upgrade().map(|broker| broker.id_address());
+        let own = self
+            .0
+            .neighbours
+            .broker
+            .lock()
+            .upgrade()
+            .map(|broker| broker.id_address(broker.addresses.broker.ip()));
         let heard = self.0.neighbours.heard.lock();
         let gives = |name: &Name| match name == self.own_name() {
             true => own,
