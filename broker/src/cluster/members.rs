@@ -51,6 +51,11 @@ pub enum MemberError {
         "the node at {0} is in a cluster already, or holds data; start it with an empty --data-dir"
     )]
     NotEmpty(String),
+    #[error(
+        "the cluster knows that node as {0}; if it has moved, start it with an empty --data-dir, \
+         add it, and remove the old address"
+    )]
+    KnownAs(String),
     #[error("the node at {0} runs an older Halfmoon than the cluster needs; upgrade it")]
     TooOld(String),
     #[error("{0} is the leader; first run `halfmoon cluster transfer`")]
@@ -196,8 +201,11 @@ impl Group {
     }
 
     async fn take_in(&self, address: &str, report: &Report) -> Result<()> {
-        if self.consensus.members().iter().any(|member| member.id == report.id) {
-            return Ok(());
+        if let Some(member) = self.consensus.members().into_iter().find(|it| it.id == report.id) {
+            return match member.address == address {
+                true => Ok(()),
+                false => Err(MemberError::KnownAs(member.address)),
+            };
         } else if report.has_data {
             return Err(MemberError::NotEmpty(address.into()));
         } else if report.rules_version < self.rules_version().await? {
