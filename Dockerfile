@@ -15,7 +15,7 @@ RUN apk add --no-cache curl \
     && adduser -S -u 10911 -G halfmoon halfmoon \
     && install -d -o halfmoon -g halfmoon -m 700 /var/lib/halfmoon
 COPY --from=build /dist/halfmoon /usr/local/bin/
-COPY --from=build /dist/LICENSE /usr/share/licenses/halfmoon/
+COPY --from=build /dist/LICENSE /dist/THIRD-PARTY-LICENSES /usr/share/licenses/halfmoon/
 
 USER 10911:10911
 WORKDIR /var/lib/halfmoon
