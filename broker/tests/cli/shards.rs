@@ -214,6 +214,7 @@ fn a_shard_that_was_away_catches_up_and_drops_nothing_that_it_owes() {
     assert_says(&shell.run("doctor").stdout, &["The shard west is away"]);
     assert_says(&shell.ok("cluster status"), &["Shard east", "leader", "Shard west", "It is away"]);
     shell.fails("txn check --all --yes --shard west", &["the shard west does not answer"]);
+    shell.fails("job cancel 1", &["the shard west does not answer"]);
     shell.ok("group create shipping");
     shell.fails("group reset shipping --topic orders --to now --yes", &["west does not answer"]);
     let strict = Admin::new(&shards.node(0).api).unwrap();

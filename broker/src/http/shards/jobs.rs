@@ -32,6 +32,13 @@ pub async fn start(all: &mut Inquiry) -> Answer {
     Ok(Json(merge::job(started)).into_response())
 }
 
+/// Stops the parts that it can reach, and fails if a shard is away, whose part goes on at its return.
+pub async fn cancel(all: &mut Inquiry) -> Answer {
+    all.is_partial = false;
+    let cancelled = all.merged(merge::job).await;
+    if all.missing.is_empty() { cancelled } else { cancelled.map_err(half_done) }
+}
+
 pub async fn preview(all: &mut Inquiry) -> Answer {
     let limit = all.limit();
     let Ok(job) = serde_json::from_slice::<NewJob>(&all.asked.body) else {

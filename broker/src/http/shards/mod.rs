@@ -86,7 +86,8 @@ async fn answer(route: &str, all: &mut Inquiry, here: impl Future<Output = Respo
         "GET /api/shards" => overview::shards(all).await,
 
         "GET /api/jobs" => all.merged(|it| merge::jobs(it, limit)).await,
-        "GET /api/jobs/{job}" | "POST /api/jobs/{job}/cancel" => all.merged(merge::job).await,
+        "GET /api/jobs/{job}" => all.merged(merge::job).await,
+        "POST /api/jobs/{job}/cancel" => jobs::cancel(all).await,
         "GET /api/jobs/{job}/results" => all.merged(|it| merge::results(it, limit)).await,
         "POST /api/jobs" => jobs::start(all).await,
         "POST /api/jobs/preview" => jobs::preview(all).await,
