@@ -16,8 +16,9 @@ use tokio::sync::Notify;
 use crate::access::{Access, Need};
 use crate::broker::{Broker, Failure};
 use crate::clients::{Notice, Peer, Readiness, Speaks};
+use crate::late_copies;
 use crate::reads::Delivery;
-use crate::rules::{Check, Proposal, WithdrawCheck};
+use crate::rules::{Check, Command, Proposal, WithdrawCheck};
 use crate::writer::now;
 
 /// How late a check can be.
@@ -118,10 +119,13 @@ pub fn withdraw(broker: &Broker, notices: impl IntoIterator<Item = Notice>) {
 async fn check_group(broker: &Broker, group: Name, from: Timestamp) -> Result<usize, Failure> {
     let (members, name) = (broker.clients.producers(&group), group.clone());
     let access = broker.access.clone();
-    let Plan { round, next, passed_over } =
+    let Plan { round, dismissals, next, passed_over } =
         broker.read(move |store| plan(store, &access, &name, from, &members)).await?;
     passed_over.inspect(|&deadline| broker.due_checks.look_back_later(group.clone(), deadline));
     broker.due_checks.expect(&group, next);
+    if !dismissals.is_empty() {
+        broker.submit(dismissals, 0).await.map_err(|_| Failure::Stopping)?;
+    }
     let planned = round.len();
     if planned == 0 {
         return Ok(0);
@@ -150,6 +154,8 @@ type Round = Vec<(Arc<Peer>, Delivery)>;
 
 struct Plan {
     round: Round,
+    /// For the halves that turn out to be [`late_copies`].
+    dismissals: Vec<Command>,
     /// From when to look next time.
     next: Timestamp,
     /// The first deadline of a half that no member may be asked about. It holds up no other.
@@ -173,10 +179,10 @@ fn plan(
     let horizon = now + LOOK_AHEAD;
     let [first, last] = [from, horizon].map(|time| (group.clone(), (time, Position(0))));
     let (mut round, mut bytes, mut earliest) = (Round::new(), 0, horizon);
-    let mut passed_over = None;
+    let (mut dismissals, mut passed_over) = (Vec::new(), None);
     for deadline in store.scan::<CheckDeadlines>(first..=last) {
         let ((_, (at, position)), ()) = deadline?;
-        if at > now || round.len() == ROUND_CHECKS || bytes >= ROUND_BYTES {
+        if at > now || round.len() + dismissals.len() == ROUND_CHECKS || bytes >= ROUND_BYTES {
             earliest = earliest.min(at);
             break;
         }
@@ -200,12 +206,16 @@ fn plan(
         // Those that are planned count too: until a check is recorded, its deadline stands.
         earliest = earliest.min(at);
         let Some(half) = Delivery::unless_expired(&mut reader, position)? else { continue };
+        if let Some(rollback) = late_copies::dismissal(store, &open, &half)? {
+            dismissals.push(rollback.into());
+            continue;
+        }
         let Some(peer) = choose(&allowed, &open, &half, now) else { break };
         peer.checks.lock().asked(position, now);
         bytes += half.message().body.len();
         round.push((peer.clone(), half));
     }
-    Ok(Plan { round, next: earliest, passed_over })
+    Ok(Plan { round, dismissals, next: earliest, passed_over })
 }
 
 /// The sender knows best. If it is gone or silent, ask a member that sends to the same topic, and

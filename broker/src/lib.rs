@@ -15,6 +15,7 @@ mod cluster;
 mod disk;
 mod grpc;
 mod http;
+mod late_copies;
 mod leases;
 mod offers;
 mod ports;

@@ -172,11 +172,11 @@ pub fn is_dropped(store: &Store, position: Position) -> Result<bool> {
 pub fn originals_with_key<'a>(
     store: &'a Store,
     key: &'a str,
-    until: Timestamp,
+    stored: RangeInclusive<Timestamp>,
 ) -> Result<impl Iterator<Item = Result<Delivery>> + 'a> {
     let mut reader = store.reader();
     let read = move |position: Result<Position>| Delivery::unless_expired(&mut reader, position?);
-    let found = store.look_up(key, until)?.map(read).filter_map(Result::transpose);
+    let found = store.look_up(key, stored)?.map(read).filter_map(Result::transpose);
     Ok(found.filter(move |found| {
         let Ok(found) = found else { return true };
         found.message().id_and_keys().any(|other| other == key)
@@ -199,7 +199,7 @@ impl KeyQuery {
     /// The newest matches, including redeliveries if the topic is a retry or dead-letter topic.
     pub fn run(&self, store: &Store) -> Result<Vec<Delivery>> {
         let (mut found, mut bytes) = (Vec::new(), 0);
-        for original in originals_with_key(store, &self.key, *self.period.end())? {
+        for original in originals_with_key(store, &self.key, Timestamp(0)..=*self.period.end())? {
             let original = original?;
             let mut positions = vec![original.position];
             if names::owning_group(&self.topic.name).is_some() {

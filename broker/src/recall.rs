@@ -1,5 +1,6 @@
 //! Withdrawing a timer message by the handle that its send returned.
 
+use halfmoon_protocol::Timestamp;
 use halfmoon_protocol::remoting::RecallHandle;
 
 use crate::broker::{Broker, Failure};
@@ -16,7 +17,7 @@ impl Broker {
         // A send that was repeated has left several, and all of them are meant.
         let copies = self.read(move |store| {
             let mut copies = Vec::new();
-            for found in reads::originals_with_key(store, &id, due)? {
+            for found in reads::originals_with_key(store, &id, Timestamp(0)..=due)? {
                 let found = found?;
                 let is_copy = found.message().id() == Some(&id) && found.message().topic == topic;
                 if is_copy && found.original.due == Some(due) && found.original.half.is_none() {

@@ -173,6 +173,8 @@ impl Outgoing {
             if gives_way || !backoff.pause_within(cluster.options.retry_for).await {
                 return Err(error);
             }
+            // By this a broker knows the earlier attempt, should that still arrive.
+            self.header.born_at = SystemTime::now().into();
         }
     }
 

@@ -34,6 +34,12 @@ impl Message {
         self.properties.get(properties::ID)
     }
 
+    /// Whether `other` could be this message sent again.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        (&self.topic, &self.properties, &self.body)
+            == (&other.topic, &other.properties, &other.body)
+    }
+
     /// The tag that consumers filter by.
     pub fn tag(&self) -> Option<&str> {
         self.properties.get(properties::TAG)

@@ -23,6 +23,9 @@ use serde::{Deserialize, Serialize};
 pub struct Timestamp(pub u64);
 
 impl Timestamp {
+    /// All of time.
+    pub const ALWAYS: std::ops::RangeInclusive<Self> = Self(0)..=Self::MAX;
+
     /// Later than any other instant, yet still positive as a Java `long`.
     pub const MAX: Self = Self(i64::MAX as u64);
 

@@ -3,6 +3,8 @@
 //! The segment that is being filled lives in memory only, and is rebuilt from the log after a
 //! restart. A look-up first catches up, so it finds every message that has been acknowledged.
 
+use std::ops::RangeInclusive;
+
 use halfmoon_protocol::{Position, Timestamp};
 use itertools::Itertools;
 use rocksdb::WriteBatch;
@@ -83,18 +85,24 @@ impl Store {
     }
 
     /// The positions of messages whose id or one of whose keys may be `key`, newest first. Hashes
-    /// collide and messages expire, so the caller checks. Some messages stored after `until` are left out.
+    /// collide and messages expire, so the caller checks. Some messages stored outside `period`
+    /// are left out.
     pub fn look_up(
         &self,
         key: &str,
-        until: Timestamp,
+        period: RangeInclusive<Timestamp>,
     ) -> Result<impl Iterator<Item = Result<Position>>> {
         self.update_index()?;
         let (wanted, hash, log_start) = (Entry::new(key, 0), index::hash(key), self.log_start());
         let index = self.0.index.lock();
         let in_memory = newest_first(index.entries.iter().copied(), wanted, index.first);
         // The scan starts while the lock is held, so no segment is seen twice or not at all.
-        let on_disk = self.scan_backwards::<IndexSegments>(tables::all()).map(move |row| {
+        let (since, until) = period.into_inner();
+        let segments = self.scan_backwards::<IndexSegments>(tables::all());
+        let is_late_enough = move |row: &Result<(_, IndexSegment)>| {
+            !row.as_ref().is_ok_and(|(_, segment)| segment.earliest < since)
+        };
+        let on_disk = segments.take_while_inclusive(is_late_enough).map(move |row| {
             let (first, segment) = row?;
             if segment.earliest > until {
                 return Ok(Vec::new());

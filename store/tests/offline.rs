@@ -49,7 +49,9 @@ fn keys(store: &Store) -> Vec<String> {
         assert_eq!(store.history(position).unwrap()[0].what, published);
         let content = reader.record(position).unwrap().unwrap().content;
         let key: String = reader.original(content).unwrap().message.keys().collect();
-        assert!(store.look_up(&key, NOW).unwrap().any(|found| found.unwrap() == position));
+        assert!(
+            store.look_up(&key, Timestamp::ALWAYS).unwrap().any(|found| found.unwrap() == position)
+        );
         key
     };
     (offsets.start.0..).zip(entries).map(key).collect()

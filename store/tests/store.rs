@@ -70,8 +70,9 @@ fn keys_are_found_newest_first_in_finished_segments_and_in_the_open_one() {
     positions.reverse();
     for _restart in 0..2 {
         let store = writer.store();
-        let look_up =
-            |key| store.look_up(key, NOW).unwrap().map(Result::unwrap).collect::<Vec<_>>();
+        let look_up = |key| {
+            store.look_up(key, Timestamp::ALWAYS).unwrap().map(Result::unwrap).collect::<Vec<_>>()
+        };
         assert_eq!(look_up("shared"), positions);
         assert_eq!(
             (look_up("0-17"), look_up("599-17")),

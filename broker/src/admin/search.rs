@@ -91,7 +91,7 @@ impl Matcher {
     /// The only positions from `from` on that can match, in order, if the index knows them.
     pub fn narrowed(&self, store: &Store, from: Position) -> Result<Option<Vec<Position>>> {
         let Some(key) = &self.filter.key else { return Ok(None) };
-        let found = store.look_up(key.trim(), Timestamp::MAX)?.take(MOST_WITH_KEY + 1);
+        let found = store.look_up(key.trim(), Timestamp::ALWAYS)?.take(MOST_WITH_KEY + 1);
         let mut found = found.collect::<Result<Vec<_>>>()?;
         if found.len() > MOST_WITH_KEY {
             return Ok(None);
@@ -162,7 +162,7 @@ pub fn find(
     let (text, mut kept) = (text.trim(), 0);
     let capitals = text.to_uppercase();
     for spelling in [text].into_iter().chain((capitals != text).then_some(&*capitals)) {
-        let originals = reads::originals_with_key(store, spelling, Timestamp::MAX)?;
+        let originals = reads::originals_with_key(store, spelling, Timestamp::ALWAYS)?;
         for (examined, original) in originals.enumerate() {
             let original = original?;
             let by = if original.message().id() == Some(spelling) { Match::Id } else { Match::Key };

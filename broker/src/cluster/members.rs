@@ -56,6 +56,11 @@ pub enum MemberError {
          add it, and remove the old address"
     )]
     KnownAs(String),
+    #[error(
+        "the leader's settings list no other node, so with a lost disk it would found a second \
+         cluster; list all the nodes there, restart it, and then add them"
+    )]
+    ListsOnlyItself,
     #[error("the node at {0} runs an older Halfmoon than the cluster needs; upgrade it")]
     TooOld(String),
     #[error("{0} is the leader; first run `halfmoon cluster transfer`")]
@@ -195,6 +200,9 @@ impl Group {
     /// Takes in the empty node at `address`. Repeating this changes nothing.
     pub async fn add(&self, address: &str) -> Result<()> {
         let _changing = self.changing.lock().await;
+        if self.node.settings().cluster.nodes.len() < 2 {
+            return Err(MemberError::ListsOnlyItself);
+        }
         let unreachable = |cause| MemberError::Unreachable { address: address.into(), cause };
         let report = self.node.probe(address).await.map_err(unreachable)?;
         self.take_in(address, &report).await

@@ -247,9 +247,7 @@ impl State {
         let Some((position, first)) = self.recent_half_like(open)? else { return Ok(None) };
         let is_copy = match (self.store.record(position)?, &resend.content) {
             (Some(Record { content: Content::Original(first), .. }), Content::Original(resend)) => {
-                let (first, resend) = (&first.message, &resend.message);
-                (&first.topic, &first.properties, &first.body)
-                    == (&resend.topic, &resend.properties, &resend.body)
+                first.message.has_content_of(&resend.message)
             }
             _ => false,
         };

@@ -110,6 +110,24 @@ impl Drop for Nodes {
 }
 
 #[test]
+fn a_node_that_lists_only_itself_grows_once_it_lists_the_others() {
+    let mut nodes = Nodes::new();
+    let alone = nodes.flags(0).replace(&nodes.addresses[..3].join(","), &nodes.addresses[0]);
+    nodes.running[0] = Some(nodes.shell.serve(&alone));
+    nodes.await_voters(1);
+    nodes.start(1);
+    nodes.talk_to(0);
+    let add = format!("cluster add {}", nodes.addresses[1]);
+    nodes.shell.fails(&add, &["second cluster", "restart"]);
+
+    nodes.node(0).process.stop("TERM");
+    nodes.start(0);
+    nodes.await_voters(1);
+    nodes.shell.ok(&add);
+    nodes.await_voters(2);
+}
+
+#[test]
 fn a_single_broker_becomes_a_cluster_and_outlives_its_first_disk() {
     let mut nodes = Nodes::new();
     let mut alone = nodes.shell.serve("--data-dir node1");

@@ -1,10 +1,12 @@
 //! Who is asked for a verdict, how fast, and on which connection a verdict counts.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use halfmoon_protocol::Timestamp;
 use halfmoon_protocol::Verdict::{Commit, Rollback};
-use halfmoon_protocol::remoting::codes::response;
-use halfmoon_protocol::remoting::{Encoding, Frame, Kind, PullFlags, headers::Pull};
+use halfmoon_protocol::remoting::codes::{request, response};
+use halfmoon_protocol::remoting::headers::{self, Pull};
+use halfmoon_protocol::remoting::{Encoding, Frame, Kind, PullFlags};
 use tokio::time::sleep;
 
 use crate::wire::*;
@@ -20,6 +22,28 @@ async fn the_sender_is_asked_even_before_its_first_heartbeat_and_in_its_own_enco
     let check = sender.asked().await;
     assert_eq!((check.encoding, bodies(&check)), (Encoding::Binary, vec!["order".into()]));
     assert_eq!(bystander.asked_so_far().await, []);
+}
+
+#[tokio::test]
+async fn a_half_that_its_resend_has_overtaken_is_not_checked_but_one_that_reuses_an_id_is() {
+    let broker = Broker::checking_every(NEVER).await;
+    let mut sender = broker.producer("sender").await;
+    let born = |seconds_ago| {
+        let born_at = Timestamp::from(SystemTime::now() - Duration::from_secs(seconds_ago));
+        let header = headers::Send { born_at, ..half("order").header().unwrap() };
+        Frame::request(request::SEND_V2, &header).with_body("order")
+    };
+    let (first_attempt, second_attempt, reuse) = (born(9), born(6), born(3));
+    let committed = sender.store(second_attempt).await;
+    assert_eq!(sender.check().await, (committed, 1));
+    sender.expect_success(verdict(committed, "order", Some(Commit), false)).await;
+
+    sender.store(first_attempt).await;
+    let next = sender.store(half("next")).await;
+    assert_eq!(sender.check().await, (next, 1));
+    let reused = sender.store(reuse).await;
+    assert_eq!(sender.check().await, (reused, 1));
+    assert_eq!(bodies(&sender.pull(&pull_of(TOPIC, 0)).await), ["order"]);
 }
 
 #[tokio::test]

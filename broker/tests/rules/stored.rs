@@ -68,7 +68,7 @@ fn assert_is_the_scene(mut world: World) {
         world.store().get::<Offsets>(&(readers.id, queue)).unwrap(),
         Some(QueueOffset(start.0 + 2))
     );
-    assert_eq!(world.store().look_up("order-17", Timestamp::MAX).unwrap().count(), 8);
+    assert_eq!(world.store().look_up("order-17", Timestamp::ALWAYS).unwrap().count(), 8);
 
     let body_at = |world: &World, position| {
         let mut reader = world.store().reader();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use halfmoon::retention::{Facts, Sweeper};
 use halfmoon::rules::Command;
-use halfmoon_protocol::Position;
+use halfmoon_protocol::{Position, Timestamp};
 use halfmoon_store::tables::{self, Attempts, Counters, Kept, KeptKeys, KeptTotals, Lingering};
 use halfmoon_store::{Error, Segment};
 
@@ -62,7 +62,7 @@ impl World {
 
     /// The records that a look-up of `key` finds.
     pub fn look_up(&self, key: &str) -> Vec<Position> {
-        let found = self.store().look_up(key, self.now).unwrap();
+        let found = self.store().look_up(key, Timestamp(0)..=self.now).unwrap();
         found.map(Result::unwrap).collect()
     }
 

@@ -26,7 +26,7 @@ impl Session {
         let most = query.max_messages.clamp(1, MOST_MATCHES) as usize;
         let parked = self.read(move |store| {
             let (mut parked, mut bytes) = (Vec::new(), 0);
-            for half in reads::originals_with_key(store, &query.key, Timestamp::MAX)? {
+            for half in reads::originals_with_key(store, &query.key, Timestamp::ALWAYS)? {
                 let half = half?;
                 let open = store.get::<OpenTransactions>(&half.position)?;
                 if open.is_some_and(|open| open.next == NextStep::None) {
