@@ -16,7 +16,7 @@ mod groups;
 mod jobs;
 mod metrics;
 mod owed;
-mod progress;
+pub(crate) mod progress;
 mod retention;
 mod search;
 mod status;

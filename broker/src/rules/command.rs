@@ -130,4 +130,5 @@ commands! {
     ForgetAudit,
     Reconcile,
     StartJobAs,
+    InheritReaders,
 }

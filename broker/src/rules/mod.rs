@@ -64,7 +64,7 @@ pub use self::retention::{
 pub use self::retries::{Backoff, DEFAULT_MAX_REDELIVERIES, ReportFailure, SendForRetry};
 pub(crate) use self::retries::{ladder_step, redelivery_limit};
 pub use self::schedule::{Delay, Recall};
-pub use self::shared::{Reconcile, StartJobAs, strength};
+pub use self::shared::{InheritReaders, Reconcile, StartJobAs, merge_revisions};
 pub use self::tally::{Measure, Spread, Tally};
 pub use self::topics::{DeleteTopic, Destination, EnsureTopic, PutTopic};
 pub use self::transactions::{Claim, Prepare, Settle, Settled};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use halfmoon_protocol::{Name, QueueOffset, names};
 use halfmoon_store::Queue;
-use halfmoon_store::tables::{self, GroupMode, Offsets};
+use halfmoon_store::tables::{self, GroupMode, Offsets, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, Rule, State, Stop};
@@ -97,11 +97,41 @@ impl Rule for StartOffset {
         if is_retry || reads_topic {
             return Ok(Some(offsets.start));
         }
-        let zero = state.store().first_offset();
-        let is_young = match state.store.entry(queue, zero)? {
-            Some(first) => state.now.since(first.published_at) < YOUNG_QUEUE,
-            None => offsets.end == zero,
-        };
-        Ok((is_young && !self.from_time).then_some(zero))
+        let is_from_start = state.is_young(queue)? && !self.from_time;
+        Ok(is_from_start.then(|| state.store().first_offset()))
+    }
+}
+
+impl State {
+    fn is_young(&mut self, queue: Queue) -> Result<bool, Stop> {
+        let zero = self.store().first_offset();
+        Ok(match self.store.entry(queue, zero)? {
+            Some(first) => self.now.since(first.published_at) < YOUNG_QUEUE,
+            None => self.store.offsets(queue).end == zero,
+        })
+    }
+
+    /// Puts those of `groups` that have no place in `topic` at its start, unless it has an old queue.
+    pub(super) fn start_in_young_topic(
+        &mut self,
+        topic: &Topic,
+        groups: &[Name],
+    ) -> Result<(), Stop> {
+        for queue in topic.queues() {
+            if !self.is_young(queue)? {
+                return Ok(());
+            }
+        }
+        for name in groups {
+            if let Ok(group) = self.group(name)
+                && self.store.scan::<Offsets>(tables::in_topic(group.id, topic.id), 1)?.is_empty()
+            {
+                for queue in topic.queues() {
+                    let start = self.store.offsets(queue).start;
+                    self.place_group(&group, queue, start)?;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -234,6 +234,7 @@ fn a_shard_that_was_away_catches_up_and_drops_nothing_that_it_owes() {
     eventually("a finding", || {
         shell.run("doctor").stdout.contains("west: The topic owing is kept")
     });
+    shell.ok("topic set owing --retention 14d");
     assert_eq!(shards.names("topic", "east"), ["new", "orders"]);
     assert_eq!(shards.shell.ok("consume owing -g late -n 4 --raw").lines().count(), 4);
     eventually("the topic to go", || shards.names("topic", "west") == ["new", "orders"]);
@@ -268,6 +269,23 @@ fn a_broker_gains_a_shard_which_takes_its_topics_and_users() {
     shards.shell.export("HALFMOON_SECRET", secret.trim());
     shards.shell.ok("user remove clerk --yes");
     assert_eq!(column(&shards.talk_to(1).json("user list"), "name"), ["admin"]);
+}
+
+#[test]
+fn a_new_shard_counts_lag_for_a_group_that_is_offline() {
+    let mut shards = Shards::of(&["old", "new"]);
+    let mut alone = shards.shell.serve("--data-dir node0 --broker-name old");
+    shards.shell.ok("topic create orders --queues 1");
+    shards.shell.ok("send orders hello");
+    shards.shell.ok("consume orders -g shipping -n 1 --raw");
+    assert!(alone.process.stop("TERM").success());
+    (0..2).for_each(|node| shards.start(node));
+    shards.await_all();
+    eventually("the topic", || shards.names("topic", "new") == ["orders"]);
+    eventually("both shards", || shards.reached(1, "orders").len() == 2);
+    let stored = shards.shell.json("topic show orders --shard new")["messages"].clone();
+    assert_ne!(stored, 0);
+    eventually("the lag", || shards.shell.json("group list --shard new")[0]["lag"] == stored);
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! What the shards of a cluster have in common: topics, groups' settings and users.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use halfmoon_protocol::api::Grant;
 use halfmoon_protocol::{Name, Position, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +41,15 @@ pub struct Revision {
     pub position: Position,
     /// `None` if it was deleted.
     pub definition: Option<Definition>,
+    /// What is known to have been taken from a user, and when that last happened.
+    pub withdrawn: BTreeMap<Withdrawal, Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Withdrawal {
+    /// The user was removed, or its secret replaced.
+    Secret,
+    Grant(Grant),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,4 +59,6 @@ pub struct SharedItem {
     pub agreed: Revision,
     /// What this shard had when it last looked. It differs while the change would lose something.
     pub held: Option<Definition>,
+    /// The shards that have told this copy of a topic who reads theirs.
+    pub readers_from: BTreeSet<Name>,
 }
