@@ -26,11 +26,11 @@ async function freeAddresses(count) {
 }
 
 before(async () => {
-  addresses = await freeAddresses(3);
+  addresses = await freeAddresses(4);
   flags = (name, node) =>
-    `--broker-name ${name} --shards east=${addresses[0]},west=${addresses[1]} --cluster-port ${addresses[node].split(":")[1]} --cluster-drain 1s`;
+    `--broker-name ${name} --shards east=${addresses[0]},west=${addresses[1]},${addresses[2]} --cluster-port ${addresses[node].split(":")[1]} --cluster-drain 1s`;
   stage = await setStage(flags("east", 0));
-  west = await stage.serve(flags("west", 1));
+  west = [await stage.serve(flags("west", 1)), await stage.serve(flags("west", 2))];
   await eventually("both shards", async () => (await stage.get("status")).shards?.length === 2);
   page = await stage.context.newPage();
   page.on("pageerror", (error) => mishaps.push(error.message));
@@ -48,19 +48,19 @@ test("a topic's queues are listed with their shards", async () => {
 });
 
 test("another shard gains a node, which takes the lead, and loses its first", async () => {
-  const newcomer = await stage.serve(flags("west", 2));
+  const newcomer = await stage.serve(flags("west", 3));
   await page.goto("/#/cluster");
   await button("Add node…", shard("west")).click();
-  await page.getByLabel("Host and cluster port").fill(addresses[2]);
+  await page.getByLabel("Host and cluster port").fill(addresses[3]);
   await button("Add").click();
-  await button("Make leader…", row(addresses[2])).click();
+  await button("Make leader…", row(addresses[3])).click();
   await button("Hand over").click();
   await button("Remove…", row(addresses[1])).click();
   await button("Remove").click();
   await page.locator("dialog").waitFor({ state: "detached" });
   await row(addresses[1]).waitFor({ state: "detached" });
-  await row(addresses[2]).getByText("Leader", { exact: true }).waitFor();
-  for (const node of [west, newcomer]) node.child.kill("SIGKILL");
+  await row(addresses[3]).getByText("Leader", { exact: true }).waitFor();
+  for (const node of [...west, newcomer]) node.child.kill("SIGKILL");
 });
 
 test("a shard that is away is named on every page", async () => {
