@@ -41,11 +41,14 @@ async fn power_cuts_lose_nothing() {
 /// The control: the same cut must hurt a broker whose syncs do nothing.
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "make torture-power"]
-async fn power_cuts_lose_data_under_eatmydata() {
+async fn power_cuts_lose_data_without_syncs() {
     let (volume, mut trial) = (Volume::new(), Trial::default());
     // The store itself is made with syncs, so that there is one to lose data from.
     Broker::start(&volume.data_dir()).await.kill();
-    let broker = Broker::start_under(&["eatmydata"], &volume.data_dir()).await;
+    // A preloaded library, such as eatmydata, would not reach a static binary.
+    let skip = "--inject=fsync,fdatasync:retval=0";
+    let strace = ["strace", "-Df", "--seccomp-bpf", "-o/dev/null", "-efsync,fdatasync", skip];
+    let broker = Broker::start_under(&strace, &volume.data_dir()).await;
     cut_power(&mut trial, broker, &volume).await;
     let [sends, ..] = trial.ledger.promises();
     match Process::spawn(&[], &volume.data_dir()).ready().await {
@@ -53,11 +56,11 @@ async fn power_cuts_lose_data_under_eatmydata() {
             let losses = audit(&broker, &mut trial.ledger).await.unwrap();
             let lost = losses.iter().filter(|&&(_, what)| what == "its send").count();
             assert!(lost > 0, "nothing was lost, so these power cuts prove nothing");
-            println!("\n1 power cut under eatmydata, as a control: {lost} lost of {sends} sends");
+            println!("\n1 power cut without syncs, as a control: {lost} lost of {sends} sends");
         }
         Err(refusal) => {
             assert!(refusal.stderr.contains("damaged"), "{}", refusal.stderr);
-            println!("\n1 power cut under eatmydata, as a control: the store is damaged");
+            println!("\n1 power cut without syncs, as a control: the store is damaged");
         }
     }
 }
