@@ -215,11 +215,14 @@ impl Broker {
             ];
             node.start(binary, &dir.path().join(name), cores, flags.as_flattened())
         };
-        let named = nodes.iter().zip(["data", "second", "third", "spare"]);
-        let children = named.map(start).collect::<Result<_>>()?;
+        let mut named = nodes.iter().zip(["data", "second", "third", "spare"]);
+        let mut children: Vec<_> =
+            named.by_ref().take(REPLICAS.into()).map(start).collect::<Result<_>>()?;
         let (interval, patience) = (Duration::from_millis(200), Duration::from_secs(300));
         let leader =
             poll("the cluster to form", interval, patience, || Ok(nodes[0].leader(binary)))?;
+        // A node that is not listed refuses to start until there is a cluster to be added to.
+        children.extend(named.map(start).collect::<Result<Vec<_>>>()?);
         nodes.sort_by_key(|node| node.peer() != leader);
         Ok(Self::of_nodes(nodes, children, dir))
     }
